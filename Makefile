@@ -23,7 +23,7 @@ corpus: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.corpus "$(CORPUS)"
 
 fuzz: .venv/ready
-	$(SERVER) COUNTERSIGN_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -s tests/writes/test_random_changes.py
+	$(SERVER) COUNTERSIGN_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -s tests/integration/writes/test_random_changes.py
 
 chaos: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.chaos $(ARGS)

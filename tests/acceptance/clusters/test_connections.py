@@ -1,0 +1,80 @@
+"""Through a pooler, and with no connection slot left."""
+
+import contextlib
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from devtools.pooler import pgbouncer
+from tests.harness import EVERYTHING, Session, ok, refused, wait_until
+
+AGENTS = {"bot": ("alice", "1"), "second": ("alice", "2"), "third": ("bob", "3"), "fourth": ("bob", "4")}
+
+
+@pytest.fixture
+def pooled(db):
+    """Gives each agent's URL through PgBouncer, with two server connections for each."""
+    program = subprocess.run([Path(__file__).parents[3] / "scripts/pgbouncer"], capture_output=True, text=True).stdout
+    if not program:
+        pytest.skip("PgBouncer is not installed, and only root can install it")
+    db.create(
+        """CREATE TABLE note (id int PRIMARY KEY, tenant text, n int DEFAULT 0);
+           INSERT INTO note SELECT i, (i % 4 + 1)::text FROM generate_series(0, 199) AS i;
+           ALTER TABLE note ENABLE ROW LEVEL SECURITY;
+           CREATE POLICY own ON note USING (tenant = current_setting('app.tenant'))"""
+    )
+    db.apply_policy(
+        "\n".join(
+            f'[agents.{name}]\nperson = "{person}"\nwrite = "direct"\nsettings = {{ "app.tenant" = "{tenant}" }}\n'
+            f"[agents.{name}.tables.note]\n{EVERYTHING}"
+            for name, (person, tenant) in AGENTS.items()
+        )
+    )
+    with pgbouncer(program.strip(), db.server, pool_size=2) as port:
+        yield {name: db.agent(name).dsn.replace(f":{db.server.port}/", f":{port}/") for name in AGENTS}
+
+
+def test_200_clients_over_a_small_pool_keep_their_identities_and_lose_no_call(db, pooled):
+    names = list(AGENTS)
+
+    def work(number, client):
+        person, tenant = AGENTS[names[number % 4]]
+        # It stays on the pooled connection, for whoever comes next.
+        client.execute("SET app.tenant = 'another'")
+        assert client.rows("SELECT current_user, array_agg(DISTINCT tenant) FROM note") == [[person, [tenant]]]
+        if number % 5 == 0:
+            assert ok(client.propose(f"UPDATE note SET n = n + 1 WHERE id = {number}"))["row_count"] == 1
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(200) as threads:
+        clients = list(threads.map(lambda number: Session(pooled[names[number % 4]]), range(200)))
+        for client in clients:
+            stack.enter_context(client.connection)
+        list(threads.map(work, range(200), clients))
+    assert db.value("SELECT sum(n) FROM note") == 40
+    logged = db.all("SELECT client, result, count(*) FROM countersign.usage GROUP BY 1, 2 ORDER BY 1")
+    assert logged == [(name, "ok", 60) for name in sorted(AGENTS)]
+
+
+def test_a_revoked_key_gets_nothing_through_the_pool(db, pooled):
+    client = Session(pooled["bot"])
+    with client.connection:
+        ok(client.whoami())
+        # As if revoke_key had been unable to end the pool's connections.
+        db.execute("UPDATE countersign.agents SET key_revoked_at = now() WHERE name = 'bot'")
+        refused(client.run_sql("SELECT 1"), "key_revoked")
+
+
+def test_with_no_slot_left_callers_get_unavailable_and_service_returns(db):
+    bot, crowd = db.another(db.bot({})), []
+    with contextlib.suppress(psycopg.OperationalError):
+        while True:
+            crowd.append(psycopg.connect(db.dsn))
+    try:
+        refused(bot.run_sql("SELECT 1"), "unavailable")
+    finally:
+        for connection in crowd:
+            connection.close()
+    wait_until(lambda: bot.run_sql("SELECT 1")["ok"])

@@ -1,0 +1,48 @@
+"""The manual keeps up with the product."""
+
+import re
+from pathlib import Path
+
+from devtools import demo, reference
+from devtools.setup import example_shop
+from tests.harness import ok
+
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_reference_is_up_to_date():
+    assert reference.PAGE.read_text() == reference.page(), "run make docs"
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (page, anchor)
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_example_policy_applies(db):
+    db.execute((ROOT / "examples/shop/shop.sql").read_text())
+    assert ok(db.apply_policy(blocks("docs/policy.md", "toml")[0]))["warnings"] == []
+    assert [table["name"] for table in db.agent("support_bot").describe_schema()["tables"]] == [
+        "public.customer",
+        "public.product",
+    ]
+
+
+def test_the_readmes_transcript_is_the_demos(server, capsys):
+    def lines(text):
+        return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", text).splitlines()
+
+    demo.show(server, example_shop(server))
+    printed = lines(capsys.readouterr().out)
+    assert [line for line in lines(blocks("README.md", "console")[0]) if line not in printed] == []

@@ -1,0 +1,97 @@
+import pytest
+
+from tests.harness import EVERYTHING, ok, refused
+from tests.integration.writes.conftest import counts, round_trip, trigger
+
+
+@pytest.fixture
+def sales(db):
+    """One partition has its columns in another order, and one has had a column dropped."""
+    db.create(
+        """CREATE TABLE sale (id int, year int, note text, PRIMARY KEY (id, year)) PARTITION BY LIST (year);
+           CREATE TABLE sale_1 PARTITION OF sale FOR VALUES IN (1);
+           CREATE TABLE sale_2 (note text, gone int, year int NOT NULL, id int NOT NULL); ALTER TABLE sale_2 DROP gone;
+           ALTER TABLE sale ATTACH PARTITION sale_2 FOR VALUES IN (2);
+           INSERT INTO sale VALUES (1, 1, 'a'), (2, 1, 'b'), (3, 2, 'c')"""
+    )
+    return db
+
+
+def test_a_row_that_moves_is_one_update(sales):
+    sales.bot(write_rows=3)
+    change = round_trip(sales, "UPDATE sale SET year = 3 - year")
+    assert counts(change["statements"]) == [("UPDATE", "sale", 3)]
+    assert change["statements"][0]["rows"][2] == {
+        "key": {"id": 3, "year": 2},
+        "before": {"year": 2},
+        "after": {"year": 1},
+    }
+    round_trip(sales, "DELETE FROM sale")
+
+
+def test_the_cascades_of_a_row_that_moves_are_cascades(sales):
+    sales.create(
+        """CREATE TABLE refund (id int PRIMARY KEY, sale int, year int,
+                                FOREIGN KEY (sale, year) REFERENCES sale ON UPDATE CASCADE ON DELETE CASCADE);
+           INSERT INTO refund VALUES (7, 1, 1), (8, 2, 1)"""
+    )
+    sales.bot()
+    assert counts(round_trip(sales, "UPDATE sale SET year = 2 WHERE year = 1")["cascades"]) == [("UPDATE", "refund", 2)]
+    change = round_trip(
+        sales,
+        """MERGE INTO sale USING (VALUES (1), (2), (9)) AS v (n) ON id = n WHEN MATCHED AND n = 1 THEN DELETE
+           WHEN MATCHED THEN UPDATE SET year = 2 WHEN NOT MATCHED THEN INSERT VALUES (n, 2)""",
+    )
+    assert sorted(counts(change["cascades"])) == [("DELETE", "refund", 1), ("UPDATE", "refund", 1)]
+
+
+def test_partitions_added_later_are_captured(sales):
+    bot, before = sales.bot({"sale": EVERYTHING}), sales.all("TABLE sale ORDER BY id")
+    sales.execute("CREATE TABLE sale_3 PARTITION OF sale FOR VALUES IN (3)")
+    change = bot.write("UPDATE sale SET year = 3 WHERE id = 1; DELETE FROM sale WHERE id = 2")
+    sales.execute("DROP TABLE sale_1; CREATE TABLE sale_rest PARTITION OF sale DEFAULT")
+    ok(bot.undo_write(change["undo_id"]))
+    assert sales.all("TABLE sale ORDER BY id") == before
+
+
+def test_a_partition_can_be_the_scope(sales):
+    sales.bot({"sale_2": EVERYTHING})
+    change = round_trip(sales, "UPDATE sale_2 SET note = 'z'; DELETE FROM sale_2")
+    assert counts(change["statements"]) == [("UPDATE", "sale_2", 1), ("DELETE", "sale_2", 1)]
+
+
+def test_a_partitioned_table_with_no_key(db):
+    db.create(
+        """CREATE TABLE hit (day int) PARTITION BY LIST (day); CREATE TABLE hit_1 PARTITION OF hit FOR VALUES IN (1);
+           CREATE TABLE hit_2 PARTITION OF hit DEFAULT; INSERT INTO hit VALUES (1), (1), (2), (2)"""
+    )
+    db.bot()
+    round_trip(db, "UPDATE hit SET day = day + 1")
+
+
+@pytest.fixture
+def cities(db):
+    db.create(
+        """CREATE TABLE city (id int PRIMARY KEY, name text); CREATE TABLE capital (country text) INHERITS (city);
+           INSERT INTO city VALUES (1, 'Lyon'); INSERT INTO capital VALUES (1, 'Paris', 'France')"""
+    )
+    return db
+
+
+def test_rows_of_an_inheritance_child_go_back_to_the_child(cities):
+    bot = cities.bot({"city": EVERYTHING})
+    for sql in ("UPDATE city SET name = upper(name)", "DELETE FROM city"):
+        change = round_trip(cities, sql)
+        assert (change["row_count"], "France" in str(change)) == (2, False)
+    assert round_trip(cities, "DELETE FROM ONLY city")["row_count"] == 1
+    cities.create("CREATE TABLE port () INHERITS (city); INSERT INTO port VALUES (2, 'Brest')")
+    assert "public.port" in refused(bot.propose("DELETE FROM city"), "out_of_scope")["message"]
+
+
+def test_an_insert_that_a_trigger_routes_to_a_child_is_the_agents_own(cities):
+    cities.execute(trigger("route", "BEFORE INSERT ON city", "INSERT INTO capital VALUES (NEW.*); RETURN NULL;"))
+    cities.bot({"city": EVERYTHING})
+    change = round_trip(cities, "INSERT INTO city VALUES (2, 'Rome')")
+    assert (change["row_count"], change["statements"][0]["rows"][0]["after"]) == (1, {"id": 2, "name": "Rome"})
+    bot = cities.bot({"city": f'{EVERYTHING}\nwhere = "id < 5"'})
+    refused(bot.propose("INSERT INTO city VALUES (7, 'Oslo')"), "out_of_scope")
