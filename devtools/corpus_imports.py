@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentctl import database
 from agentctl.database import call
-from countersign.quoting import identifier
+from countersign.db.quoting import identifier
 from devtools.server import Server
 from devtools.setup import guard
 

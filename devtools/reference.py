@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from agentctl.cli import agentctl
-from countersign.errors import CODES
-from countersign.limits import ARGUMENT_BYTES, LIMITS
+from countersign.calls.refusals import CODES
+from countersign.calls.tools import Tool
+from countersign.policy.limits import ARGUMENT_BYTES
+from countersign.registry import LIMITS, REGISTRY
 from countersign.statements import builtins
 from countersign.statements.parse import MAX_DEPTH
-from countersign.tools import TOOLS, Tool
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 _AGENTS = {"all": ["agents"], "writers": ["agents that may write"], "none": []}
@@ -66,7 +67,7 @@ Each takes `--dsn`, else `$DATABASE_URL`, else libpq's `PG*` variables. `--help`
 
 def page() -> str:
     return _TEMPLATE.format(
-        functions="\n".join(_function(tool) for tool in TOOLS.values() if tool.agents != "none" or tool.approvers),
+        functions="\n".join(_function(tool) for tool in REGISTRY.tools.values()),
         codes=_table("code | result | meaning", ((f"`{name}`", c.result, c.meaning) for name, c in CODES.items())),
         limits=_table(
             "key | default | range | meaning",
@@ -82,8 +83,12 @@ def page() -> str:
 
 def _function(tool: Tool) -> str:
     signature = ", ".join(f"{a.name} {a.type}" + f" = {a.default}" * bool(a.default) for a in tool.arguments)
-    facts = [f"For {' and '.join(_AGENTS[tool.agents] + ['approvers'] * tool.approvers)}."]
-    named = (("Policy key", tool.option), ("Switch", tool.switch), ("Budget", tool.budget))
+    facts = [f"For {' and '.join(_AGENTS[tool.access.agents] + ['approvers'] * tool.access.approvers)}."]
+    named = (
+        ("Policy key", tool.access.option),
+        ("Switch", tool.access.switch),
+        ("Budget", tool.access.budget and tool.access.budget.name),
+    )
     facts += [f"{label} `{value}`." for label, value in named if value]
     points = [f"- `{a.name}`: {a.description}" for a in tool.arguments] + [f"- Returns {tool.returns}."]
     paragraphs = [f"### {tool.name}", f"`{tool.name}({signature})`", f"{tool.description} {' '.join(facts)}"]

@@ -51,7 +51,7 @@ def new_db(server):
 def pytest_runtest_makereport(item):
     """The cause of an `unavailable` is in the server's log."""
     report = yield
-    if report.failed and "server" in getattr(item, "funcargs", {}):
+    if report.failed and report.when == "call" and "server" in getattr(item, "funcargs", {}):
         log = item.funcargs["server"].log.read_text(errors="replace")
         if "unavailable" in report.longreprtext:
             report.sections.append(("server log", log[log.rfind("countersign: ") :][:3000]))

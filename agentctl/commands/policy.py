@@ -8,7 +8,7 @@ import click
 from agentctl import database, output
 from agentctl.database import Connection, Problem
 from agentctl.options import connected, json_option
-from countersign.limits import POLICY_BYTES
+from countersign.policy.limits import POLICY_BYTES
 
 
 @click.command()

@@ -12,8 +12,8 @@ from agentctl import database, output
 from agentctl.database import Connection, Problem
 from agentctl.options import connected, json_option
 from agentctl.transfers import saving, sources
-from countersign.imports.problems import Problem as LineProblem
-from countersign.imports.problems import counted
+from countersign.features.imports.problems import Problem as LineProblem
+from countersign.features.imports.problems import counted
 
 # The database's messages name its arguments.
 _OPTIONS = {

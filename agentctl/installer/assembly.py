@@ -1,36 +1,44 @@
-"""Assembles the SQL that an install applies: the topic files, and a door for each declared tool."""
+"""Assembles the SQL that an install applies: the files under sql/, and a door for each tool in the registry."""
 
 import re
 from pathlib import Path
 
 from agentctl.installer import server_files
 from agentctl.installer.bundles import PACKAGE
-from countersign import limits
-from countersign.placement import HOME
-from countersign.quoting import literal
-from countersign.tools import TOOLS, Tool
+from countersign.calls.tools import Tool
+from countersign.db.commands import ENTRY_POINTS
+from countersign.db.quoting import literal
+from countersign.hosts.plpython.placement import HOME
+from countersign.policy import limits
+from countersign.registry import FEATURES, REGISTRY
 
 _HERE = Path(__file__).parent.parent
 # A wheel carries the two folders inside the package, and a checkout beside it.
 ROOT = _HERE if (_HERE / "sql").is_dir() else _HERE.parent
-_DOORS_BEFORE = "80"
+# Each part may use those before it. A folder stands for its files in the order of their names.
+_CORE = ["db", "hosts", "policy", "calls", "statements", "proposals", "reads", "changes"]
+_PARTS = [*_CORE, *(f"features/{feature.name}" for feature in FEATURES), "admin"]
+_LAST = ["stale_functions.sql", "entry_points.sql", "grants.sql"]
 
 
 def assemble(prefix: str, library: str, dependencies: str, secret_hash: str) -> str:
+    tools, boot = REGISTRY.tools.values(), f"{HOME}/{library}/countersign/hosts/plpython/boot.py"
     values = {
         "secret_hash": secret_hash,
         "prefix": prefix,
-        "memory_source": repr((PACKAGE / "memory.py").read_text(encoding="utf-8")),
-        "library": f"{HOME}/{library}",
-        "dependencies": f"{HOME}/{dependencies}",
+        "memory_source": repr((PACKAGE / "hosts/plpython/memory.py").read_text(encoding="utf-8")),
+        "load": f'(lambda module: __import__("runpy").run_path("{boot}")["load"](module, "{HOME}/{dependencies}"))',
         "argument_bytes": str(limits.ARGUMENT_BYTES),
         "usage_days": str(limits.USAGE_DAYS),
-        "doors": ", ".join(_signature(tool) for tool in TOOLS.values()),
+        "doors": ", ".join(map(_signature, tools)),
+        "entry_points": ", ".join(f"countersign_private.{name}" for name in sorted(ENTRY_POINTS)),
+        "upkeep": " || ".join(f"countersign_private.{feature.upkeep}()" for feature in FEATURES if feature.upkeep),
+        "erasure": ", ".join(f"countersign_private.{each.erasure}(change)" for each in FEATURES if each.erasure),
     }
-    parts = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "sql").glob("*.sql")}
-    parts[_DOORS_BEFORE] = "\n".join(map(_door, TOOLS.values()))
-    parts[_DOORS_BEFORE] += server_files.FUNCTION.format(schema="countersign_private")
-    return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], "\n".join(parts[name] for name in sorted(parts)))
+    parts = [path.read_text(encoding="utf-8") for part in _PARTS for path in sorted(ROOT.glob(f"sql/{part}/*.sql"))]
+    parts += [*map(_door, tools), server_files.FUNCTION.format(schema="countersign_private")]
+    parts += [(ROOT / "sql" / name).read_text(encoding="utf-8") for name in _LAST]
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], "\n".join(parts))
 
 
 def _signature(tool: Tool) -> str:

@@ -98,7 +98,7 @@ def _carry_out(site: Site, managed: sqlalchemy.Connection, connection: Connectio
         _make_worker(aside, site, worker, credentials["password"], had_worker)
         with connection.transaction():
             _build(site, managed, connection, credentials["secret"])
-            database.value(connection, "SELECT countersign_private.administer('probe_worker')")
+            database.value(connection, "SELECT countersign_private.administration('probe_worker')")
     except BaseException:
         if not connection.broken:
             if not had_worker:
@@ -157,4 +157,4 @@ def _build(site: Site, managed: sqlalchemy.Connection, connection: Connection, s
            SET (version, role_prefix, secret_hash) = (excluded.version, excluded.role_prefix, excluded.secret_hash)""",
         [version("pg-countersign"), site.prefix, digest],
     )
-    connection.execute("SELECT countersign_private.administer('refresh')")
+    connection.execute("SELECT countersign_private.administration('refresh')")

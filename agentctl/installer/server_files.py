@@ -1,4 +1,4 @@
-"""Has the server manage its own files, by running countersign.placement inside it."""
+"""Has the server manage its own files, by running countersign.hosts.plpython.placement inside it."""
 
 import json
 from typing import Any
@@ -17,8 +17,8 @@ return json.dumps(module[task](*json.loads(arguments), *([] if archive is None e
 $$;"""
 
 
-def run(connection: Connection, task: str, *arguments: Any, archive: bytes | None = None) -> Any:
-    source = (PACKAGE / "placement.py").read_text(encoding="utf-8")
+def run(connection: Connection, operation: str, *arguments: Any, archive: bytes | None = None) -> Any:
+    source = (PACKAGE / "hosts/plpython/placement.py").read_text(encoding="utf-8")
     # Rolled back, so that it needs nothing to be installed and leaves nothing installed.
     with connection.transaction(force_rollback=True):
         # The secret passes through here, and the archive is megabytes.
@@ -29,7 +29,7 @@ def run(connection: Connection, task: str, *arguments: Any, archive: bytes | Non
             connection.execute("CREATE EXTENSION IF NOT EXISTS plpython3u")
             connection.execute(FUNCTION.format(schema=schema).encode())
         query = f"SELECT {schema}.place_files(%s, %s, %s, %b::bytea)"
-        return json.loads(database.value(connection, query, source, task, json.dumps(arguments), archive))
+        return json.loads(database.value(connection, query, source, operation, json.dumps(arguments), archive))
 
 
 def settle(connection: Connection, folders: list[str]) -> None:

@@ -11,8 +11,9 @@ from psycopg import sql
 from agentctl.database import Problem, exact_loads
 from agentctl.mcp import arguments
 from agentctl.mcp.pool import Pool, Unreachable
-from countersign.errors import Refusal, did_you_mean
-from countersign.tools import TOOLS
+from countersign.calls.refusals import Refusal
+from countersign.db.names import did_you_mean
+from countersign.registry import REGISTRY
 
 Record = dict[str, Any]
 _NOT_AN_AGENT = "Use the URL that agentctl key create printed. Any other login would give a model that role's rights."
@@ -22,7 +23,7 @@ class Agent:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         # A tool that is not listed now is still called, so that the database logs the attempt and says why not.
-        self._known: dict[str, Record] = {name: tool.listing() for name, tool in TOOLS.items()}
+        self._known: dict[str, Record] = {name: tool.listing() for name, tool in REGISTRY.tools.items()}
 
     async def introduce(self) -> None:
         """Raises Unreachable, or a Problem if the login is not an agent's."""

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from countersign.errors import Refusal, did_you_mean
+from countersign.calls.refusals import Refusal
+from countersign.db.names import did_you_mean
 
 _INTEGER = re.compile(r"-?[0-9]+")
 _SHAPES = {

@@ -13,7 +13,7 @@ from agentctl.database import exact_loads
 from agentctl.mcp import replies
 from agentctl.mcp.agent import Agent, Record
 from agentctl.review import outline, text
-from countersign.errors import Refusal
+from countersign.calls.refusals import Refusal
 
 CONFIRMS = {"confirm_write": "pending_id", "confirm_send": "message_id"}
 _NO_FIELDS = {"type": "object", "properties": {}}

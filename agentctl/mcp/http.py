@@ -17,7 +17,7 @@ from agentctl.database import Problem
 from agentctl.mcp.agent import Agent
 from agentctl.mcp.pool import Pool, Unreachable
 from agentctl.mcp.server import Context, build
-from countersign import limits
+from countersign.policy import limits
 
 _HOW = "Send Authorization: Bearer LOGIN:KEY, with the user and password of the agent's URL."
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentctl.database import Problem
 from agentctl.extras import needing
-from countersign.exports.formulas import unguard
+from countersign.features.formulas import unguard
 
 MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from agentctl.database import Problem
 from agentctl.extras import needing
-from countersign.limits import ARGUMENT_BYTES
+from countersign.policy.limits import ARGUMENT_BYTES
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _NAME_THE_ENCODING = "Name it with --encoding: cp1252 for Excel's plain CSV, or utf-16 for its Unicode text."

@@ -11,9 +11,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from agentctl.database import Problem
 from agentctl.transfers import xlsx_cells
-from countersign.exports.formulas import guard
-from countersign.imports.delimited import join
-from countersign.limits import ARGUMENT_BYTES
+from countersign.features.formulas import guard
+from countersign.policy.limits import ARGUMENT_BYTES
 
 _DIGITS = 15  # what a spreadsheet keeps and shows of a number
 

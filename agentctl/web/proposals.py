@@ -9,7 +9,7 @@ from agentctl.review import outline, queue
 from agentctl.review.outline import Record
 from agentctl.web.pages import Visit, page
 from agentctl.web.sessions import Notice
-from countersign import limits
+from countersign.policy import limits
 
 _RELOAD_SECONDS = 10
 

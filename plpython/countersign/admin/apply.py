@@ -3,70 +3,70 @@
 import json
 from typing import Any
 
-import plpy
-
-from countersign import host
-from countersign.admin import arming, catalog, lifecycle, plan, roles
-from countersign.admin import policy as policy_file
+from countersign.admin import arming, catalog, differences, lifecycle, roles, state, wanted
 from countersign.admin.catalog import Relation
-from countersign.admin.features import features
-from countersign.admin.plan import AgentState, State
-from countersign.admin.problems import AdminError
-from countersign.quoting import identifier
+from countersign.admin.state import Administration, AgentState, State
+from countersign.db.quoting import identifier
+from countersign.db.session import Session
+from countersign.policy import reading
+from countersign.policy.problems import AdminError
 
 
 class _DryRun(Exception):
     pass
 
 
-def apply_policy(source: str | None, dry_run: bool) -> dict[str, Any]:
-    policy = policy_file.read(source)
-    lifecycle.take_turn()
-    relations = catalog.load()
-    before, after = plan.current(relations), plan.wanted(policy, relations)
-    triggers = arming.differences(relations, after.writes(relations))
-    changes = plan.describe(before, after, relations) + [arming.describe(*change) for change in triggers.items()]
+def apply_policy(admin: Administration, source: str | None, dry_run: bool) -> dict[str, Any]:
+    db = admin.db
+    form = reading.form_of(tuple(admin.limits.values()), tuple(part.keys for part in admin.parts))
+    policy = reading.read(source, form)
+    lifecycle.take_turn(db)
+    relations = catalog.load(db)
+    before, after = state.current(db, relations), wanted.state_of(admin, policy, relations)
+    triggers = arming.differences(db, relations, after.writes(relations))
+    changes = differences.describe(before, after, relations) + [arming.describe(*change) for change in triggers.items()]
     # A dry run does the work and takes it back, so that it finds every error. It takes none of the triggers' locks.
     try:
-        with plpy.subtransaction():
-            warnings = _enact(before, after, relations)
+        with db.subtransaction():
+            warnings = _enact(admin, before, after, relations)
             if dry_run:
                 raise _DryRun
     except _DryRun:
         pass
     else:
-        host.rows(
+        db.rows(
             "UPDATE countersign.installation SET policy_source = $1, options = $2::jsonb",
             source,
             json.dumps(after.options),
         )
         if changes:
-            host.rows("SELECT countersign_private.record_event('policy', $1, $2)", changes, source)
-        arming.arm(triggers)
-    version = host.value("SELECT policy_version FROM countersign.installation")
+            db.rows("SELECT countersign_private.record_event('policy', $1, $2)", changes, source)
+        arming.arm(db, triggers)
+    version = db.value("SELECT policy_version FROM countersign.installation")
     return {"dry_run": bool(dry_run), "changes": changes, "warnings": warnings, "policy_version": version}
 
 
-def _enact(before: State, after: State, relations: dict[int, Relation]) -> list[str]:
-    host.rows("DELETE FROM countersign.scope_tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)")
-    host.rows("DELETE FROM countersign.approvers")
+def _enact(admin: Administration, before: State, after: State, relations: dict[int, Relation]) -> list[str]:
+    db = admin.db
+    db.rows("DELETE FROM countersign.scope_tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)")
+    db.rows("DELETE FROM countersign.approvers")
     for name in before.agents.keys() - after.agents.keys():
-        login = _retire(before.agents[name].id)
-        roles.drop(login)
+        login = _retire(db, before.agents[name].id)
+        roles.drop(db, login)
     warnings = []
     for name, agent in after.agents.items():
-        _enact_agent(name, before.agents.get(name), agent, relations)
-        warnings += _verify(name, agent)
+        _enact_agent(db, name, before.agents.get(name), agent, relations)
+        warnings += _verify(db, name, agent)
     approvers = [(role, None) for role in after.approvers] + [
         (role, a.id) for a in after.agents.values() for role in a.approvers
     ]
     for role, agent_id in approvers:
-        host.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
-    roles.set_members("approvers", {role for role, _ in approvers})
-    roles.set_members("analysts", set(after.analysts))
-    lifecycle.drop_idle_runners()
-    for feature in features():
-        warnings += feature.enact(after)
+        db.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
+    roles.set_members(db, "approvers", {role for role, _ in approvers})
+    roles.set_members(db, "analysts", set(after.analysts))
+    lifecycle.drop_idle_runners(db)
+    for part in admin.parts:
+        warnings += part.enact(db, after)
     for name, agent in after.agents.items():
         if not (after.approvers or agent.approvers) and (
             agent.write_mode == "review" or any(g.gate for g in agent.grants.values())
@@ -77,40 +77,42 @@ def _enact(before: State, after: State, relations: dict[int, Relation]) -> list[
     return warnings
 
 
-def _retire(agent_id: int) -> str:
-    login = host.value("SELECT pg_get_userbyid(login)::text FROM countersign.agents WHERE id = $1", agent_id)
-    host.rows(
+def _retire(db: Session, agent_id: int) -> str:
+    login = db.value("SELECT pg_get_userbyid(login)::text FROM countersign.agents WHERE id = $1", agent_id)
+    db.rows(
         "UPDATE countersign.agents SET login = NULL, retired_at = now(), revision = revision + 1 WHERE id = $1",
         agent_id,
     )
-    host.rows(
+    db.rows(
         "SELECT countersign_private.close_proposal(id, 'cancelled', session_user, $2)"
         " FROM countersign.proposals WHERE agent_id = $1 AND state = 'waiting'",
         agent_id,
         "The agent was removed from the policy.",
     )
-    roles.strip(agent_id)
+    roles.strip(db, agent_id)
     return str(login)
 
 
-def _enact_agent(name: str, was: AgentState | None, agent: AgentState, relations: dict[int, Relation]) -> None:
+def _enact_agent(
+    db: Session, name: str, was: AgentState | None, agent: AgentState, relations: dict[int, Relation]
+) -> None:
     values = (agent.person, agent.email, agent.write_mode, json.dumps(agent.limits), json.dumps(agent.options))
     if was and was.person == agent.person:
         agent.id = was.id
-        host.rows(
+        db.rows(
             "UPDATE countersign.agents SET person_name = $2, email = $3, write_mode = $4::countersign.write_mode,"
             " limits = $5::jsonb, options = $6::jsonb, revision = revision + $7::integer WHERE id = $1",
             *(agent.id, *values, agent != was),
         )
-        _restore_login(name, agent.id)
+        _restore_login(db, name, agent.id)
     else:
-        # With another person it is another agent, whose predecessor's proposals must not run as that person.
-        # The key stays.
-        login = _retire(was.id) if was else roles.choose_login(name)
-        if roles.oid(login) is None or not was:
-            login = roles.choose_login(name)
-            roles.make_login(login)
-        agent.id = host.value(
+        # An agent that is given another person becomes a new agent, so that its waiting proposals can't run as that
+        # person. It keeps its key.
+        login = _retire(db, was.id) if was else roles.choose_login(db, name)
+        if roles.oid(db, login) is None or not was:
+            login = roles.choose_login(db, name)
+            roles.make_login(db, login)
+        agent.id = db.value(
             """INSERT INTO countersign.agents (name, login, person, person_name, email, write_mode, limits, options,
                                                key_created_at, key_expires_at, key_revoked_at)
                SELECT $1, quote_ident($2)::regrole, quote_ident($3)::regrole, $3, $4, $5::countersign.write_mode,
@@ -119,34 +121,34 @@ def _enact_agent(name: str, was: AgentState | None, agent: AgentState, relations
             *(name, login, *values, was and was.id),
         )
         was = None
-    roles.equip(agent.id)
+    roles.equip(db, agent.id)
     had = was.grants if was else {}
     for oid in had.keys() | agent.grants.keys():
         if had.get(oid) != agent.grants.get(oid):
-            roles.set_table(agent.id, relations[oid], agent.grants.get(oid))
+            roles.set_table(db, agent.id, relations[oid], agent.grants.get(oid))
     if had != agent.grants:
-        host.rows("SELECT countersign_private.anchor_filters($1)", agent.id)
-    roles.grant_surroundings(agent.id)
+        db.rows("SELECT countersign_private.anchor_filters($1)", agent.id)
+    roles.grant_surroundings(db, agent.id)
 
 
-def _restore_login(name: str, agent_id: int) -> None:
+def _restore_login(db: Session, name: str, agent_id: int) -> None:
     """If someone has dropped the role."""
-    if not host.value(
+    if not db.value(
         "SELECT true FROM countersign.agents a JOIN pg_authid r ON r.oid = a.login WHERE a.id = $1", agent_id
     ):
-        login = roles.choose_login(name)
-        roles.make_login(login)
-        host.rows(
+        login = roles.choose_login(db, name)
+        roles.make_login(db, login)
+        db.rows(
             "UPDATE countersign.agents SET login = $2::regrole, key_created_at = NULL WHERE id = $1",
             agent_id,
             identifier(login),
         )
 
 
-def _verify(name: str, agent: AgentState) -> list[str]:
+def _verify(db: Session, name: str, agent: AgentState) -> list[str]:
     """What can be judged only once the grants are in place."""
     warnings = []
-    for row in host.rows(
+    for row in db.rows(
         """SELECT s.relation::bigint AS oid, s.relation::text AS name, c.relkind IN ('v', 'm') AS is_view,
                   has_any_column_privilege(a.person, s.relation, 'SELECT') AS readable,
                   CASE WHEN c.relkind IN ('v', 'm') OR c.relrowsecurity

@@ -1,19 +1,19 @@
 """Keeps the capture triggers on just the tables, and for just the events, that need them."""
 
-from countersign import host
 from countersign.admin import cascades
 from countersign.admin.catalog import Relation
-from countersign.quoting import literal
+from countersign.db.quoting import literal
+from countersign.db.session import Session
 
 _ALL = ["delete", "insert", "update"]
 
 
-def differences(relations: dict[int, Relation], writes: list[cascades.Write]) -> dict[Relation, list[str]]:
+def differences(db: Session, relations: dict[int, Relation], writes: list[cascades.Write]) -> dict[Relation, list[str]]:
     """The events that each table should capture, where it does not already.
 
     A change that can be undone keeps its tables armed.
     """
-    for row in host.rows(
+    for row in db.rows(
         """SELECT s.relation::bigint AS oid, bool_or(s.old_values IS NULL OR s.new_values IS NULL) AS whole_rows,
                   array_remove(array_agg(DISTINCT k.key), NULL) AS columns
            FROM countersign.snapshots s JOIN countersign.commits c USING (undo_id)
@@ -30,7 +30,7 @@ def differences(relations: dict[int, Relation], writes: list[cascades.Write]) ->
             wanted[root] = _ALL if None in columns or root.kind == "p" else wanted.get(root, ["update"])
     armed = {
         relations[row["oid"]]: row["events"]
-        for row in host.rows(
+        for row in db.rows(
             """SELECT tgrelid::bigint AS oid, CASE WHEN EXISTS (
                           SELECT FROM pg_trigger copy WHERE copy.tgfoid = t.tgfoid AND copy.tgenabled NOT IN ('O', 'A')
                           AND copy.tgrelid = ANY (countersign_private.family(t.tgrelid)))
@@ -50,17 +50,17 @@ def describe(relation: Relation, events: list[str]) -> str:
     return f"capture {', '.join(events)} on {relation.name}" if events else f"stop capturing on {relation.name}"
 
 
-def arm(changes: dict[Relation, list[str]]) -> None:
+def arm(db: Session, changes: dict[Relation, list[str]]) -> None:
     """Done last, and under one short deadline for all: each table's lock is held until the commit."""
-    worker = literal(host.value("SELECT countersign_private.role_name('worker')"))
-    started = host.value("SELECT clock_timestamp()::text")
+    worker = literal(db.value("SELECT countersign_private.role_name('worker')"))
+    started = db.value("SELECT clock_timestamp()::text")
     for relation, events in sorted(changes.items(), key=lambda change: bool(change[1])):
-        host.rows(
+        db.rows(
             "SELECT set_config('lock_timeout', greatest(20, 500 - 1000 * extract(epoch FROM clock_timestamp() "
             "- $1::timestamptz))::integer::text, true)",
             started,
         )
-        host.execute(
+        db.execute(
             f"CREATE OR REPLACE TRIGGER countersign_capture AFTER {' OR '.join(events)} ON {relation.name} FOR EACH ROW"
             f" WHEN (session_user = {worker} AND countersign_scope.tally()) EXECUTE FUNCTION "
             "countersign_private.capture()"

@@ -2,18 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from countersign.admin.catalog import Relation
-
-if TYPE_CHECKING:
-    from countersign.admin.scopes import Grant
+from countersign.admin.grants import Grant
 
 Write = tuple[Relation, str | None]  # an update of this column; or, with None, rows that come and go
 _FOLLOWS = ("c", "n", "d")
 
 
-def writes_of(relation: Relation, grant: "Grant") -> list[Write]:
+def writes_of(relation: Relation, grant: Grant) -> list[Write]:
     """An insert is undone by a delete and a delete by an insert, so the two reach the same tables."""
     return [(relation, name) for name in grant.update] + ([(relation, None)] if grant.insert or grant.delete else [])
 
@@ -39,7 +36,7 @@ def reach(writes: Iterable[Write]) -> dict[Relation, set[str | None]]:
     return reached
 
 
-def spread_holds(relations: dict[int, Relation], grants: dict[int, "Grant"]) -> None:
+def spread_holds(relations: dict[int, Relation], grants: dict[int, Grant]) -> None:
     """A dry run is held back on any table whose cascades would fire the triggers of a held one."""
     held = {relations[oid].root for oid, grant in grants.items() if grant.hold_dry_run}
     for oid, grant in grants.items() if held else ():

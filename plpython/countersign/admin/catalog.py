@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from countersign import host
+from countersign.db.session import Session
 
 
 @dataclass(eq=False)
@@ -41,10 +41,10 @@ class Reference:
     on_update: str
 
 
-def load() -> dict[int, Relation]:
+def load(db: Session) -> dict[int, Relation]:
     relations = {
         row["oid"]: Relation(**row)
-        for row in host.rows(
+        for row in db.rows(
             """SELECT c.oid::bigint, c.oid::regclass::text AS name, n.nspname::text AS schema,
                 c.relname::text AS bare_name,
                       c.relkind::text AS kind, c.relispartition AS is_partition,
@@ -57,11 +57,11 @@ def load() -> dict[int, Relation]:
                ORDER BY 2"""
         )
     }
-    for row in host.rows("SELECT inhrelid::bigint AS child, inhparent::bigint AS parent FROM pg_inherits"):
+    for row in db.rows("SELECT inhrelid::bigint AS child, inhparent::bigint AS parent FROM pg_inherits"):
         if row["child"] in relations and row["parent"] in relations:
             relations[row["child"]].parents.append(relations[row["parent"]])
             relations[row["parent"]].children.append(relations[row["child"]])
-    for text in host.column(
+    for text in db.column(
         """SELECT json_build_array(conrelid::bigint, confrelid::bigint, countersign_private.column_names(conrelid,
             conkey),
                                    countersign_private.column_names(confrelid, confkey), confdeltype, confupdtype)::text

@@ -1,18 +1,11 @@
 """Checks an installation, and names the fix for each thing that is wrong."""
 
-import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-import pglast
-import psycopg
-
-import countersign
-from countersign import host, placement
 from countersign.admin import apply, exposure, lifecycle
-from countersign.admin.problems import AdminError
+from countersign.admin.state import Administration
+from countersign.policy.problems import AdminError
 
 
 class Finding(NamedTuple):
@@ -21,37 +14,24 @@ class Finding(NamedTuple):
     fix: str
 
 
-def examine() -> dict[str, Any]:
-    found = {name: list(check()) for name, check in _CHECKS.items()}
+def examine(admin: Administration) -> dict[str, Any]:
+    found = {name: list(check(admin)) for name, check in _CHECKS.items()}
     checks = [{"name": name, "findings": [f._asdict() for f in findings]} for name, findings in found.items()]
     return {"ok": not any(f.level == "problem" for findings in found.values() for f in findings), "checks": checks}
 
 
-def _packages() -> Iterator[Finding]:
-    home = os.path.abspath(placement.HOME)
-    for module in (countersign, pglast, psycopg, msgspec):
-        path = str(module.__file__)
-        if not path.startswith(home) or not os.path.exists(path):
-            yield Finding(
-                "problem",
-                f"The server has loaded {module.__name__} from {path}.",
-                "Run agentctl install, then reconnect.",
-            )
-    credentials = placement.credentials_path(
-        host.value("SELECT oid::bigint FROM pg_database WHERE datname = current_database()")
-    )
-    if credentials.exists() and credentials.stat().st_mode & 0o077:
-        yield Finding(
-            "problem", "Other OS users can read the worker's secret.", f"chmod 600 {Path.cwd() / credentials}"
-        )
+def _packages(admin: Administration) -> Iterator[Finding]:
+    return (Finding("problem", message, fix) for message, fix in admin.host.faults())
 
 
-def _worker() -> Iterator[Finding]:
+def _worker(admin: Administration) -> Iterator[Finding]:
     try:
-        lifecycle.probe_worker(step=True)
+        lifecycle.probe_worker(admin, installed=True)
     except AdminError as error:
         yield Finding("problem", f"{error} {error.detail}", error.hint or "")
-    for row in host.rows("SELECT name, pid FROM countersign.agents, unnest(countersign_private.stuck_pids(id)) AS pid"):
+    for row in admin.db.rows(
+        "SELECT name, pid FROM countersign.agents, unnest(countersign_private.stuck_pids(id)) AS pid"
+    ):
         yield Finding(
             "problem",
             f"Process {row['pid']} runs a statement of {row['name']}'s that ignores cancels. It keeps its locks.",
@@ -59,8 +39,8 @@ def _worker() -> Iterator[Finding]:
         )
 
 
-def _slots() -> Iterator[Finding]:
-    (slots,) = host.rows(
+def _slots(admin: Administration) -> Iterator[Finding]:
+    (slots,) = admin.db.rows(
         """SELECT current_setting('max_connections')::integer
                   - current_setting('superuser_reserved_connections')::integer
                   - coalesce(current_setting('reserved_connections', true)::integer, 0) AS total,
@@ -79,9 +59,11 @@ def _slots() -> Iterator[Finding]:
         )
 
 
-def _drift() -> Iterator[Finding]:
+def _drift(admin: Administration) -> Iterator[Finding]:
     try:
-        result = apply.apply_policy(host.value("SELECT policy_source FROM countersign.installation"), dry_run=True)
+        result = apply.apply_policy(
+            admin, admin.db.value("SELECT policy_source FROM countersign.installation"), dry_run=True
+        )
     except AdminError as error:
         yield Finding(
             "problem",
@@ -100,7 +82,7 @@ def _drift() -> Iterator[Finding]:
             )
     for warning in result["warnings"]:
         yield Finding("note", warning, "Change the policy or the grants, unless that is meant.")
-    for name in host.column(
+    for name in admin.db.column(
         """SELECT a.name FROM countersign.agents a JOIN pg_authid person ON person.oid = a.person
            WHERE a.retired_at IS NULL AND (
                NOT EXISTS (SELECT FROM pg_proc WHERE proname = ('run_as_person_' || a.id)::name
@@ -113,15 +95,15 @@ def _drift() -> Iterator[Finding]:
         )
 
 
-def _keys() -> Iterator[Finding]:
-    for row in host.rows(
+def _keys(admin: Administration) -> Iterator[Finding]:
+    for row in admin.db.rows(
         "SELECT name, key_expires_at::timestamptz(0)::text AS at FROM countersign.agents"
         " WHERE retired_at IS NULL AND key_revoked_at IS NULL AND key_expires_at < now() + interval '7 days'"
     ):
         yield Finding(
             "note", f"The key of {row['name']} is valid only until {row['at']}.", f"agentctl key create {row['name']}"
         )
-    for line in host.column(
+    for line in admin.db.column(
         """SELECT line_number FROM pg_hba_file_rules WHERE auth_method = 'trust' AND 'all' = ANY (user_name)
            AND database && ARRAY['all', current_database()::text]"""
     ):
@@ -132,27 +114,27 @@ def _keys() -> Iterator[Finding]:
         )
 
 
-def _reach() -> Iterator[Finding]:
+def _reach(admin: Administration) -> Iterator[Finding]:
     for level, message, fixes in (
-        ("problem", "An agent's login can use these directly, through PUBLIC.", exposure.public_revokes()),
+        ("problem", "An agent's login can use these directly, through PUBLIC.", exposure.public_revokes(admin.db)),
         (
             "problem",
             "An agent's login can create objects, which a person's search path might find.",
-            exposure.public_creation(),
+            exposure.public_creation(admin.db),
         ),
-        ("problem", "An agent's login has rights of its own.", exposure.login_grants()),
+        ("problem", "An agent's login has rights of its own.", exposure.login_grants(admin.db)),
         (
             "note",
             "Like any login, an agent's can make temporary tables or large objects, take advisory locks, "
             "lock tables in a schema that it may use, or visit other databases. Grant the application its share first.",
-            exposure.side_doors(),
+            exposure.side_doors(admin.db),
         ),
     ):
         if fixes:
             yield Finding(level, message, "\n".join(fixes))
 
 
-_CHECKS: dict[str, Callable[[], Iterator[Finding]]] = {
+_CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "server packages": _packages,
     "worker": _worker,
     "connection slots": _slots,

@@ -4,10 +4,9 @@ import json
 import re
 from typing import Any
 
-from countersign import host
 from countersign.admin import catalog
-from countersign.admin.policy import where
-from countersign.admin.problems import AdminError
+from countersign.admin.state import Administration
+from countersign.policy.problems import AdminError, where
 
 # Tried on a column's name, split into words.
 _LIKELY_SECRET = re.compile(
@@ -17,9 +16,10 @@ _LIKELY_SECRET = re.compile(
 )
 
 
-def draft_policy(person: str | None, agent: str) -> dict[str, Any]:
-    everything = tables = [r for r in catalog.load().values() if r.kind in "rp" and not r.parents]
-    ranked = host.column(
+def draft_policy(admin: Administration, person: str | None, agent: str) -> dict[str, Any]:
+    db = admin.db
+    everything = tables = [r for r in catalog.load(db).values() if r.kind in "rp" and not r.parents]
+    ranked = db.column(
         """SELECT rolname::text FROM pg_authid r WHERE NOT rolsuper AND rolname !~ '^(pg|countersign)_'
             AND ($1 IS NULL OR rolname::text = $1)
              AND NOT EXISTS (SELECT FROM countersign.agents WHERE login = r.oid)
@@ -36,7 +36,7 @@ def draft_policy(person: str | None, agent: str) -> dict[str, Any]:
             "An agent's person is an existing role that is not a superuser. Create one, and grant it what it may read.",
         )
     readable = set(
-        host.column(
+        db.column(
             "SELECT t::bigint FROM unnest($2::oid[]) AS t WHERE has_any_column_privilege($1::name, t, 'SELECT')",
             ranked[0],
             [str(t.oid) for t in tables],
@@ -60,7 +60,7 @@ def draft_policy(person: str | None, agent: str) -> dict[str, Any]:
     for schema in sorted({table.schema for table in tables}):
         own = [table for table in tables if table.schema == schema]
         whole = len(own) == sum(table.schema == schema for table in everything)
-        for name in [host.value("SELECT quote_ident($1)", schema) + ".*"] if whole else [table.name for table in own]:
+        for name in [db.value("SELECT quote_ident($1)", schema) + ".*"] if whole else [table.name for table in own]:
             lines += ["", f"[{where('agents', agent, 'tables', name)}]"]
     if not tables:
         lines += ["", f"# {ranked[0]} may read no table yet. Grant it some, and draft again."]

@@ -1,11 +1,11 @@
 """What an agent's login can reach without going through Countersign."""
 
-from countersign import host
+from countersign.db.session import Session
 
 
-def public_revokes() -> list[str]:
+def public_revokes(db: Session) -> list[str]:
     """A statement for each table, sequence and SECURITY DEFINER routine that PUBLIC can use."""
-    return host.column(
+    return db.column(
         """SELECT format('REVOKE ALL ON %s %s FROM PUBLIC;',
                          CASE c.relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass)
            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -24,8 +24,8 @@ def public_revokes() -> list[str]:
     )
 
 
-def public_creation() -> list[str]:
-    return host.column(
+def public_creation(db: Session) -> list[str]:
+    return db.column(
         """SELECT format('REVOKE CREATE ON SCHEMA %I FROM PUBLIC;', nspname) FROM pg_namespace
            WHERE countersign_private.is_application_schema(nspname) AND has_schema_privilege('public', oid, 'CREATE')
            UNION ALL SELECT format('REVOKE CREATE ON DATABASE %I FROM PUBLIC;', current_database())
@@ -33,9 +33,9 @@ def public_creation() -> list[str]:
     )
 
 
-def login_grants() -> list[str]:
+def login_grants(db: Session) -> list[str]:
     """Whatever has been given to an agent's login itself."""
-    return host.column(
+    return db.column(
         """SELECT fix FROM countersign.agents a JOIN pg_authid r ON r.oid = a.login, LATERAL (
                SELECT format('REVOKE %s FROM %s;', roleid::regrole, a.login) FROM pg_auth_members
                WHERE member = r.oid AND roleid <> countersign_private.role_name('agents')::regrole
@@ -52,9 +52,9 @@ def login_grants() -> list[str]:
     )
 
 
-def side_doors() -> list[str]:
+def side_doors(db: Session) -> list[str]:
     """What PostgreSQL gives every login. None shows a table of this database, but each can be misused."""
-    return host.column(
+    return db.column(
         """SELECT format('REVOKE TEMPORARY ON DATABASE %I FROM PUBLIC;', current_database())
            WHERE has_database_privilege('public', current_database(), 'TEMPORARY')
            UNION ALL

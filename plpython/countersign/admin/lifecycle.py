@@ -3,37 +3,40 @@
 import json
 from typing import Any
 
-from countersign import host, limits, loopback
 from countersign.admin import roles
-from countersign.admin.problems import AdminError
-from countersign.worker import ServerError, Worker
+from countersign.admin.state import Administration
+from countersign.calls.admission import agent_named
+from countersign.db.errors import ServerError, Unavailable, WrongCredentials
+from countersign.db.session import Session
+from countersign.db.worker import Worker
+from countersign.policy.problems import AdminError
 
 
-def take_turn() -> None:
+def take_turn(db: Session) -> None:
     """One administrator at a time. No call takes this lock, and unlike an advisory lock no agent can."""
-    host.execute("LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE")
-    if host.value("SELECT countersign_private.is_copy()"):
+    db.execute("LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE")
+    if db.value("SELECT countersign_private.is_copy()"):
         raise AdminError(
             "This database is a copy, and its roles belong to the original.",
             "Run agentctl install here to give it its own.",
         )
 
 
-def probe_worker(step: bool = False) -> dict[str, Any]:
-    """Connects as a door would. Before an install has committed there is no step to call yet."""
-    worker = Worker()
+def probe_worker(admin: Administration, installed: bool = False) -> dict[str, Any]:
+    """Connects as a call would. Until an install has committed, there is no entry point to try the secret on."""
+    db, worker = admin.db, Worker(admin.host)
     try:
         worker.connect()
-        if step:
-            worker.step("type_names", types=[])
-    except (loopback.Unavailable, ServerError) as error:
-        (place,) = host.rows("SELECT current_setting('hba_file') AS file, quote_ident(current_database()) AS database")
-        rule = f"host {place['database']} {roles.name('worker')} 127.0.0.1/32 scram-sha-256"
+        if installed:
+            worker.ask(agent_named(""))
+    except (Unavailable, ServerError) as error:
+        (place,) = db.rows("SELECT current_setting('hba_file') AS file, quote_ident(current_database()) AS database")
+        rule = f"host {place['database']} {roles.name(db, 'worker')} 127.0.0.1/32 scram-sha-256"
         hint = (
             f"Put this line first in {place['file']}, and reload the server:\n    {rule}\nThe server must listen on "
             "127.0.0.1 or a socket, and have a connection slot free."
         )
-        if "agentctl install" in str(error) or "secret" in str(error) or "password authentication" in str(error):
+        if isinstance(error, WrongCredentials | ServerError):
             hint = "Run agentctl install."
         raise AdminError("Countersign's worker can't connect to this database.", hint, str(error)) from None
     finally:
@@ -41,20 +44,21 @@ def probe_worker(step: bool = False) -> dict[str, Any]:
     return {}
 
 
-def refresh() -> dict[str, Any]:
+def refresh(admin: Administration) -> dict[str, Any]:
     """Brings each runner up to this version's template, and each agent's limits up to its list."""
-    host.rows("UPDATE countersign.agents SET limits = $1::jsonb || limits", json.dumps(limits.DEFAULTS))
-    host.rows(
+    db = admin.db
+    db.rows("UPDATE countersign.agents SET limits = $1::jsonb || limits", json.dumps(admin.default_limits))
+    db.rows(
         """SELECT countersign_private.make_runner(proname, proowner) FROM pg_proc
            WHERE pronamespace = 'countersign_private'::regnamespace AND proname ~ '^run_as_'"""
     )
-    host.rows("SELECT countersign_private.rotate_usage('-infinity')")
+    db.rows("SELECT countersign_private.rotate_usage('-infinity')")
     return {}
 
 
-def drop_idle_runners() -> dict[str, Any]:
+def drop_idle_runners(db: Session) -> dict[str, Any]:
     """A runner keeps its person's role from being dropped, so a removed agent's goes once nothing is left to undo."""
-    for runner in host.column(
+    for runner in db.column(
         """SELECT f.oid::regproc::text FROM countersign.agents a
            JOIN pg_proc f ON f.proname = ('run_as_person_' || a.id)::name
                AND f.pronamespace = 'countersign_private'::regnamespace
@@ -62,5 +66,5 @@ def drop_idle_runners() -> dict[str, Any]:
                SELECT FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
                WHERE p.agent_id = a.id AND c.undone_at IS NULL AND c.erased_at IS NULL AND c.undo_until > now())"""
     ):
-        host.execute(f"DROP FUNCTION {runner}")
+        db.execute(f"DROP FUNCTION {runner}")
     return {}

@@ -1,73 +1,72 @@
 """Makes, grants to and drops the roles behind an agent."""
 
-import plpy
-
-from countersign import host
 from countersign.admin.catalog import Relation
-from countersign.admin.problems import AdminError
-from countersign.admin.scopes import Grant
-from countersign.quoting import identifier, identifiers, literal
+from countersign.admin.grants import Grant
+from countersign.db.quoting import identifier, identifiers, literal
+from countersign.db.session import Session, SessionError
+from countersign.policy.problems import AdminError
 
 LOGIN_COMMENT = "An agent of Countersign."
+_STILL_REFERRED_TO = "2BP01"
 
 
-def name(purpose: str, agent_id: int | None = None) -> str:
-    return str(host.value("SELECT countersign_private.role_name($1, $2::bigint)", purpose, agent_id))
+def name(db: Session, purpose: str, agent_id: int | None = None) -> str:
+    return str(db.value("SELECT countersign_private.role_name($1, $2::bigint)", purpose, agent_id))
 
 
-def oid(role: str) -> int | None:
-    found: int | None = host.value("SELECT oid::bigint FROM pg_authid WHERE rolname::text = $1", role)
+def oid(db: Session, role: str) -> int | None:
+    found: int | None = db.value("SELECT oid::bigint FROM pg_authid WHERE rolname::text = $1", role)
     return found
 
 
-def is_agent_login(role: str) -> bool:
+def is_agent_login(db: Session, role: str) -> bool:
     """Of this database, or of another in the cluster."""
     return bool(
-        host.value("SELECT shobj_description(to_regrole(quote_ident($1)), 'pg_authid') = $2", role, LOGIN_COMMENT)
+        db.value("SELECT shobj_description(to_regrole(quote_ident($1)), 'pg_authid') = $2", role, LOGIN_COMMENT)
     )
 
 
-def choose_login(agent: str) -> str:
+def choose_login(db: Session, agent: str) -> str:
     """Roles are cluster-wide. Sharing a login with another database's agent would share its key."""
-    if oid(agent) is None:
+    if oid(db, agent) is None:
         return agent
-    if not is_agent_login(agent):
+    if not is_agent_login(db, agent):
         raise AdminError(
             f"The agent {agent} has the name of an existing role.",
             "Choose another name: Countersign makes an agent's login itself.",
         )
-    return f"{agent}_{name('x').split('_')[1]}"
+    return f"{agent}_{name(db, 'x').split('_')[1]}"
 
 
-def make_login(login: str) -> None:
-    drop(login)
+def make_login(db: Session, login: str) -> None:
+    drop(db, login)
     role = identifier(login)
-    host.execute(f"CREATE ROLE {role} NOLOGIN; COMMENT ON ROLE {role} IS {literal(LOGIN_COMMENT)}")
+    db.execute(f"CREATE ROLE {role} NOLOGIN; COMMENT ON ROLE {role} IS {literal(LOGIN_COMMENT)}")
 
 
-def equip(agent_id: int) -> None:
+def equip(db: Session, agent_id: int) -> None:
     """Gives an agent its roles, runners and settings. Safe to repeat."""
-    (agent,) = host.rows(
+    (agent,) = db.rows(
         """SELECT login::text, person::text, r.rolbypassrls, (limits->>'connections')::integer AS connections,
                   limits->>'temp_file_mb' AS temp_file_mb, quote_ident(current_database()) AS database
            FROM countersign.agents a JOIN pg_authid r ON r.oid = a.person WHERE id = $1""",
         agent_id,
     )
     login, database = agent["login"], agent["database"]
-    scope, lens = name("scope", agent_id), name("lens", agent_id)
+    scope, lens = name(db, "scope", agent_id), name(db, "lens", agent_id)
     # With BYPASSRLS, the check needs no rights on the tables that policies name. The scope role never reads a row.
-    host.rows("SELECT countersign_private.ensure_role($1, 'BYPASSRLS')", scope)
-    host.rows(
+    db.rows("SELECT countersign_private.ensure_role($1, 'BYPASSRLS')", scope)
+    db.rows(
         "SELECT countersign_private.ensure_role($1), countersign_private.ensure_role($2)",
         lens,
-        name("filtered", agent_id),
+        name(db, "filtered", agent_id),
     )
-    host.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_scope_{agent_id}", scope)
-    host.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_person_{agent_id}", agent["person"])
-    host.execute(
+    db.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_scope_{agent_id}", scope)
+    db.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_person_{agent_id}", agent["person"])
+    db.execute(
         f"""ALTER ROLE {lens} {"BYPASSRLS" if agent["rolbypassrls"] else "NOBYPASSRLS"};
             GRANT {agent["person"]} TO {lens};
-            GRANT {name("agents")} TO {login};
+            GRANT {name(db, "agents")} TO {login};
             ALTER ROLE {login} CONNECTION LIMIT {agent["connections"]};
             ALTER ROLE {login} SET temp_file_limit = '{agent["temp_file_mb"]}MB';
             ALTER ROLE {login} SET idle_in_transaction_session_timeout = '5min';
@@ -75,25 +74,26 @@ def equip(agent_id: int) -> None:
     )
 
 
-def set_table(agent_id: int, relation: Relation, grant: Grant | None) -> None:
-    scope, filtered = name("scope", agent_id), name("filtered", agent_id)
-    host.rows(
+def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | None) -> None:
+    scope, filtered = name(db, "scope", agent_id), name(db, "filtered", agent_id)
+    db.rows(
         "WITH gone AS (DELETE FROM countersign.scope_tables WHERE agent_id = $1 AND relation = $2::oid"
         " RETURNING id, row_filter)"
         " SELECT countersign_private.drop_filter_views(id) FROM gone WHERE row_filter IS NOT NULL",
         agent_id,
         relation.oid,
     )
-    host.execute(f"REVOKE ALL ON {relation.name} FROM {scope}, {filtered}")
+    db.execute(f"REVOKE ALL ON {relation.name} FROM {scope}, {filtered}")
     if grant is None:
         return
-    # The usual way to tell duplicate rows apart. With anything withheld, a row's place could tell of that.
+    # ctid and tableoid are the usual way to tell duplicate rows apart. They are granted only on a table that is shown
+    # whole, because a row's place says something about the rows and columns that are withheld.
     whole = relation.kind in "rp" and not grant.row_filter and len(grant.read) == len(relation.columns)
     columns = {"SELECT": grant.read + ["ctid", "tableoid"] * whole, "INSERT": grant.insert, "UPDATE": grant.update}
     privileges = [f"{verb} ({identifiers(names)})" for verb, names in columns.items() if names]
     privileges += ["DELETE"] * grant.delete
-    host.execute(f"GRANT {', '.join(privileges)} ON {relation.name} TO {filtered if grant.row_filter else scope}")
-    host.rows(
+    db.execute(f"GRANT {', '.join(privileges)} ON {relation.name} TO {filtered if grant.row_filter else scope}")
+    db.rows(
         "INSERT INTO countersign.scope_tables"
         " (agent_id, relation, row_filter, filter_alias, gate, hold_dry_run, trusted)"
         " VALUES ($1, $2::oid, $3, $4, $5, $6, $7)",
@@ -101,9 +101,9 @@ def set_table(agent_id: int, relation: Relation, grant: Grant | None) -> None:
     )
 
 
-def grant_surroundings(agent_id: int) -> None:
+def grant_surroundings(db: Session, agent_id: int) -> None:
     """Lets the scope role name what the person can. Which functions an agent may call is the allow-list's to say."""
-    for command in host.column(
+    for command in db.column(
         """SELECT format('GRANT USAGE ON SCHEMA %s TO %I', n.oid::regnamespace, $2)
            FROM pg_namespace n, countersign.agents a
            WHERE a.id = $1 AND countersign_private.is_application_schema(n.nspname)
@@ -116,43 +116,47 @@ def grant_surroundings(agent_id: int) -> None:
              AND has_function_privilege(a.person, f.oid, 'EXECUTE')
              AND NOT has_function_privilege($2, f.oid, 'EXECUTE')""",
         agent_id,
-        name("scope", agent_id),
+        name(db, "scope", agent_id),
     ):
-        host.execute(command)
+        db.execute(command)
 
 
-def strip(agent_id: int) -> None:
+def strip(db: Session, agent_id: int) -> None:
     """Takes away an agent's scope. Its person's runner stays for as long as a change of its can be undone."""
-    host.rows(
+    db.rows(
         "SELECT countersign_private.drop_filter_views(id) FROM countersign.scope_tables WHERE agent_id = $1 "
         "AND row_filter IS NOT NULL",
         agent_id,
     )
-    host.rows("DELETE FROM countersign.scope_tables WHERE agent_id = $1", agent_id)
+    db.rows("DELETE FROM countersign.scope_tables WHERE agent_id = $1", agent_id)
     for purpose in ("scope", "filtered", "lens"):
-        drop(name(purpose, agent_id))
+        drop(db, name(db, purpose, agent_id))
 
 
-def drop(role: str) -> None:
-    if oid(role) is None:
+def drop(db: Session, role: str) -> None:
+    if oid(db, role) is None:
         return
     try:
-        with plpy.subtransaction():
-            host.execute(f"DROP OWNED BY {identifier(role)}; DROP ROLE {identifier(role)}")
-    except plpy.spiexceptions.DependentObjectsStillExist:
+        with db.subtransaction():
+            db.execute(f"DROP OWNED BY {identifier(role)}; DROP ROLE {identifier(role)}")
+    except SessionError as error:
+        if error.state != _STILL_REFERRED_TO:
+            raise
         # A copy of this database still refers to it. Here it is left with nothing.
-        host.execute(f"DROP OWNED BY {identifier(role)}; ALTER ROLE {identifier(role)} NOLOGIN PASSWORD NULL")
+        db.execute(f"DROP OWNED BY {identifier(role)}; ALTER ROLE {identifier(role)} NOLOGIN PASSWORD NULL")
 
 
-def members(group: str) -> set[str]:
+def members(db: Session, group: str) -> set[str]:
     return set(
-        host.column("SELECT pg_get_userbyid(member)::text FROM pg_auth_members WHERE roleid = $1::regrole", name(group))
+        db.column(
+            "SELECT pg_get_userbyid(member)::text FROM pg_auth_members WHERE roleid = $1::regrole", name(db, group)
+        )
     )
 
 
-def set_members(group: str, wanted: set[str]) -> None:
-    present = members(group)
+def set_members(db: Session, group: str, wanted: set[str]) -> None:
+    present = members(db, group)
     for role in present - wanted:
-        host.execute(f"REVOKE {name(group)} FROM {identifier(role)}")
+        db.execute(f"REVOKE {name(db, group)} FROM {identifier(role)}")
     for role in wanted - present:
-        host.execute(f"GRANT {name(group)} TO {identifier(role)}")
+        db.execute(f"GRANT {name(db, group)} TO {identifier(role)}")

@@ -2,62 +2,46 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
-import plpy
-
-from countersign import host
 from countersign.admin import cascades
 from countersign.admin.catalog import Relation
-from countersign.admin.policy import column_expression, where
-from countersign.admin.problems import AdminError
-from countersign.errors import Refusal, did_you_mean
-from countersign.model import split_names
-from countersign.quoting import identifier
+from countersign.admin.grants import Grant
+from countersign.calls.refusals import Refusal
+from countersign.db.names import did_you_mean, split_names
+from countersign.db.quoting import identifier
+from countersign.db.session import LOCK_NOT_AVAILABLE, Session, SessionError
+from countersign.policy.alerts import column_expression
+from countersign.policy.problems import AdminError, where
+from countersign.policy.schema import Policy, ScopeSection, TableSection
 from countersign.statements.parse import parse
 
-Section = dict[str, Any]
-
-
-@dataclass
-class Grant:
-    read: list[str]
-    insert: list[str]
-    update: list[str]
-    delete: bool
-    row_filter: str | None
-    filter_alias: str
-    gate: bool
-    hold_dry_run: bool
-    trusted: bool
-    path: str = field(default="", compare=False)
+Path = tuple[str, ...]  # the keys that lead to a place in the policy file
 
 
 class Resolver:
-    def __init__(self, relations: dict[int, Relation], policy: Section) -> None:
-        self.relations, self._policy = relations, policy
+    def __init__(self, db: Session, relations: dict[int, Relation], policy: Policy) -> None:
+        self.db, self.relations, self.policy = db, relations, policy
         self._by_name = {(relation.schema, relation.bare_name): relation for relation in relations.values()}
         self._filters: dict[tuple[int, str], str] = {}
         self._matches: dict[str, set[tuple[int, str]]] = {}
 
-    def sections(self, agent: str) -> list[tuple[tuple[str, ...], Section]]:
+    def sections(self, agent: str) -> list[tuple[Path, ScopeSection]]:
         """The agent's shared scopes, and last its own section."""
-        own = self._policy["agents"][agent]
+        own = self.policy.agents[agent]
         return [
-            *((("scopes", name), self._policy["scopes"][name]) for name in own.get("scopes", [])),
+            *((("scopes", name), self.policy.scopes[name]) for name in own.scopes),
             (("agents", agent), own),
         ]
 
     def check_unused(self) -> None:
         """A slip in a scope should show at once, and not on the day when an agent is first given it."""
-        for name, scope in self._policy.get("scopes", {}).items():
+        for name, scope in self.policy.scopes.items():
             list(self._listed(("scopes", name), scope))
-        self._hide((), self._policy)
+        self.columns(("hide",), self.policy.hide)
 
     def grants(self, agent: str) -> dict[int, Grant]:
         sections = self.sections(agent)
-        chosen: dict[Relation, tuple[tuple[bool, bool], tuple[str, ...], Section]] = {}
+        chosen: dict[Relation, tuple[tuple[bool, bool], Path, TableSection]] = {}
         for path, section in sections:
             for relation, entry_path, entry in self._listed(path, section):
                 rank = ("*" not in entry_path[-1], path[0] == "agents")
@@ -69,9 +53,9 @@ class Resolver:
                     )
                 if not other or rank > other[0]:
                     chosen[relation] = (rank, entry_path, entry)
-        for relation in self._excluded(*sections[-1]):
+        for relation in self.excluded(*sections[-1]):
             chosen.pop(relation, None)
-        hidden = set().union(*(self._hide(path, section) for path, section in [((), self._policy), *sections]))
+        hidden = self.hidden(agent)
         grants = {r.oid: self._grant(r, path, entry, hidden) for r, (_, path, entry) in chosen.items()}
         self._check_families(grants, {relation.oid for relation, (rank, _, _) in chosen.items() if rank[0]})
         cascades.spread_holds(self.relations, grants)
@@ -80,9 +64,9 @@ class Resolver:
     def functions(self, agent: str) -> list[str]:
         found = set()
         for path, section in self.sections(agent):
-            for text in section.get("functions", []):
+            for text in section.functions:
                 schema, name = ["public", *split_names(text.partition("(")[0], ".")][-2:]
-                qualified = host.value(
+                qualified = self.db.value(
                     "SELECT format('%s.%I', pronamespace::regnamespace, proname) FROM pg_proc"
                     " WHERE proname = $2::name AND pronamespace = to_regnamespace(quote_ident($1))"
                     " AND countersign_private.is_application_schema($1::name)",
@@ -97,16 +81,17 @@ class Resolver:
                 found.add(qualified)
         return sorted(found)
 
-    def _listed(self, path: tuple[str, ...], section: Section) -> Iterator[tuple[Relation, tuple[str, ...], Section]]:
-        excluded = self._excluded(path, section)
-        for key, entry in section.get("tables", {}).items():
+    def _listed(self, path: Path, section: ScopeSection) -> Iterator[tuple[Relation, Path, TableSection]]:
+        excluded = self.excluded(path, section)
+        for key, entry in section.tables.items():
             entry_path = (*path, "tables", key)
-            skipped = excluded | self._excluded(entry_path, entry)
+            skipped = excluded | self.excluded(entry_path, entry)
             relations = [r for r in self.find(key, entry_path) if r not in skipped]
             if "*" in key:
                 relations = [r for r in relations if r.kind in "rp" and not r.is_partition]
             for name in ("hide", "insert", "update"):
-                for text in entry[name] if isinstance(entry.get(name), list) else []:
+                texts = getattr(entry, name)
+                for text in texts if isinstance(texts, list) else []:
                     if "*" not in text and not any(_columns(relation, text) for relation in relations):
                         known = {column for relation in relations for column in relation.columns}
                         raise AdminError(
@@ -115,16 +100,16 @@ class Resolver:
             for relation in relations:
                 yield relation, entry_path, entry
 
-    def _excluded(self, path: tuple[str, ...], section: Section) -> set[Relation]:
-        found = {relation for text in section.get("exclude", []) for relation in self.find(text, (*path, "exclude"))}
+    def excluded(self, path: Path, section: ScopeSection | TableSection) -> set[Relation]:
+        found = {relation for text in section.exclude for relation in self.find(text, (*path, "exclude"))}
         return found | {child for relation in found for child in relation.descendants()}
 
-    def find(self, text: str, path: tuple[str, ...]) -> list[Relation]:
+    def find(self, text: str, path: Path) -> list[Relation]:
         parts = split_names(text, ".")
         schema, name = ["public", *parts][-2:] if 0 < len(parts) <= 2 else ("", "")
         if "*" in text:
             schemas, names = (re.compile(".*".join(map(re.escape, part.split("*")))) for part in (schema, name))
-            if "*" not in schema and not host.value(
+            if "*" not in schema and not self.db.value(
                 "SELECT to_regnamespace(quote_ident($1)) IS NOT NULL AND "
                 "countersign_private.is_application_schema($1::name)",
                 schema,
@@ -139,10 +124,12 @@ class Resolver:
             )
         return [self._by_name[schema, name]]
 
-    def _hide(self, path: tuple[str, ...], section: Section) -> set[tuple[int, str]]:
-        return self.columns((*path, "hide"), section.get("hide", []))
+    def hidden(self, agent: str) -> set[tuple[int, str]]:
+        """The columns that the policy, the agent's scopes and its own section hide in any table."""
+        lists = [((), self.policy.hide), *((path, section.hide) for path, section in self.sections(agent))]
+        return set().union(*(self.columns((*path, "hide"), texts) for path, texts in lists))
 
-    def columns(self, path: tuple[str, ...], texts: list[str]) -> set[tuple[int, str]]:
+    def columns(self, path: Path, texts: list[str]) -> set[tuple[int, str]]:
         """The columns of any table that these names and patterns mean."""
         found = set()
         for text in texts:
@@ -156,8 +143,8 @@ class Resolver:
             found |= self._matches[text]
         return found
 
-    def _grant(self, relation: Relation, path: tuple[str, ...], entry: Section, hidden: set[tuple[int, str]]) -> Grant:
-        withheld = {column for text in entry.get("hide", []) for column in _columns(relation, text)}
+    def _grant(self, relation: Relation, path: Path, entry: TableSection, hidden: set[tuple[int, str]]) -> Grant:
+        withheld = {column for text in entry.hide for column in _columns(relation, text)}
         family = [relation, *relation.ancestors()]
         read = [
             name
@@ -166,7 +153,7 @@ class Resolver:
         ]
 
         def writable(verb: str) -> list[str]:
-            value = entry.get(verb, False)
+            value = getattr(entry, verb)
             if isinstance(value, bool):
                 return read if value else []
             for text in value:
@@ -179,12 +166,12 @@ class Resolver:
             read,
             writable("insert"),
             writable("update"),
-            entry.get("delete", False),
-            self._filter(relation, entry["where"], path) if "where" in entry else None,
+            entry.delete,
+            None if entry.where is None else self._filter(relation, entry.where, path),
             relation.bare_name,
-            entry.get("gate", False),
-            entry.get("hold_dry_run", False),
-            entry.get("trust", False),
+            entry.gate,
+            entry.hold_dry_run,
+            entry.trust,
             where(*path),
         )
         if (grant.insert or grant.update or grant.delete) and relation.kind in "vm":
@@ -193,7 +180,7 @@ class Resolver:
             )
         return grant
 
-    def _filter(self, relation: Relation, text: str, path: tuple[str, ...]) -> str:
+    def _filter(self, relation: Relation, text: str, path: Path) -> str:
         """The filter as PostgreSQL prints it, with every name bound, so that it means the same whenever it is used."""
         if (relation.oid, text) not in self._filters:
             query = f"SELECT FROM {relation.name} AS {identifier(relation.bare_name)} WHERE {text}\n"
@@ -207,9 +194,9 @@ class Resolver:
                 }:
                     raise AdminError(f"{where(*path, 'where')} must be one condition.")
                 schemas = f"pg_catalog, {identifier(relation.schema)}, public"
-                printed = host.value("SELECT countersign_private.print_query($1, $2)", query, schemas)
-            except (Refusal, plpy.SPIError) as error:
-                if isinstance(error, plpy.spiexceptions.LockNotAvailable):
+                printed = self.db.value("SELECT countersign_private.print_query($1, $2)", query, schemas)
+            except (Refusal, SessionError) as error:
+                if isinstance(error, SessionError) and error.state == LOCK_NOT_AVAILABLE:
                     raise
                 raise AdminError(f"{where(*path, 'where')}: {error}.") from None
             condition = printed.partition("\n  WHERE ")[2].removesuffix(";")

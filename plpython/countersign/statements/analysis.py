@@ -1,18 +1,24 @@
 """Asks PostgreSQL which functions a statement really calls, where the names alone leave doubt.
 
 `g.pg_sleep` may be a column or a call, and an operator, a cast or an overload may lead to a user's function.
-PREPARE resolves them all and runs none, and debug_print_parse sends the resulting tree to the door.
+PREPARE resolves them all and runs none, and debug_print_parse sends the resulting tree back as a notice.
 """
 
 import re
 from collections.abc import Sequence
 
-from countersign import failures, limits
-from countersign.call import Call
-from countersign.model import Entry
+from countersign.calls import failures
+from countersign.calls.call import Call
+from countersign.db.commands import Command, entry_point
+from countersign.db.errors import ServerError
+from countersign.db.model import Entry
+from countersign.policy import limits
 from countersign.statements import names
 from countersign.statements.vet import Facts
-from countersign.worker import Command, ServerError
+
+
+@entry_point
+def called_functions(functions: list[str], operators: list[str]) -> list[names.Function]: ...
 
 
 def analyse(call: Call, sql: str, original: str, entries: Sequence[Entry]) -> str:
@@ -39,22 +45,14 @@ def analyse(call: Call, sql: str, original: str, entries: Sequence[Entry]) -> st
 
 
 def check_calls(call: Call, tree: str, facts: Facts) -> bool:
-    """Whether any of the functions is volatile and the database's own."""
-    functions = call.worker.step(
-        "functions",
-        functions=list(set(re.findall(r":(?:funcid|aggfnoid|winfnoid)\s+(\d+)", tree))),
-        operators=list(
-            {
-                oid
-                for found in re.findall(r":(?:opno|opnos|sortop|eqop)\s+(\d+|\(o[\d\s]+)", tree)
-                for oid in re.findall(r"\d+", found)
-            }
-        ),
-    )
+    """Refuses a function that is not permitted. Gives whether any is volatile and the database's own."""
+    operators = re.findall(r"\d+", " ".join(re.findall(r":(?:opno|opnos|sortop|eqop)\s+(\d+|\(o[\d\s]+)", tree)))
+    called = re.findall(r":(?:funcid|aggfnoid|winfnoid)\s+(\d+)", tree)
+    functions = call.ask(called_functions(list(set(called)), list(set(operators))))
     written = facts.fields | {node["funcname"][-1]["String"]["sval"] for node in facts.calls}
     for function in functions:
         # What stands behind the operators and casts of a built-in or an extension's type needs no permission.
-        implied = function["name"] not in written and (function["builtin"] or function["type_support"])
+        implied = function.name not in written and (function.builtin or function.type_support)
         if not implied and not names.permitted(call, function, facts):
-            raise names.refuse_function(call, function, function["name"])
-    return any(not function["builtin"] and function["volatility"] == "v" for function in functions)
+            raise names.refuse_function(call, function, function.name)
+    return any(not function.builtin and function.volatility == "v" for function in functions)

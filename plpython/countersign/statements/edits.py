@@ -5,7 +5,7 @@ import itertools
 from functools import cached_property
 from typing import NamedTuple
 
-from pglast import parser
+from countersign.statements.parse import scan
 
 OPEN, CLOSE, COMMA, DOT, STAR = "ASCII_40", "ASCII_41", "ASCII_44", "ASCII_46", "ASCII_42"
 
@@ -25,7 +25,7 @@ class Source:
     @cached_property
     def tokens(self) -> list[Token]:
         offsets = [0, *itertools.accumulate(len(character.encode()) for character in self.sql)]
-        scanned = (token for token in parser.scan(self.sql) if not token.name.endswith("_COMMENT"))
+        scanned = (token for token in scan(self.sql) if not token.name.endswith("_COMMENT"))
         found = [Token(offsets[token.start], offsets[token.end + 1], token.name) for token in scanned]
         return [*found, Token(len(self.data), len(self.data), "ASCII_59")]
 

@@ -1,18 +1,52 @@
 """Resolves a statement's tables and functions, and refuses those outside the scope."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
-from countersign.call import Call
-from countersign.errors import Refusal, did_you_mean
-from countersign.model import Entry, split_names
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.commands import entry_point
+from countersign.db.model import Entry
+from countersign.db.names import did_you_mean, split_names
 from countersign.statements import builtins
 from countersign.statements.parse import Node, strings, unwrap
 from countersign.statements.vet import CATALOG_TYPES, Facts
 
-Function = dict[str, Any]
+
+class Function(msgspec.Struct):
+    name: str
+    qualified: str
+    builtin: bool
+    volatility: str
+    scalar: bool
+    names_its_columns: bool
+    type_support: bool  # see is_type_support() in sql/statements/names.sql
+
+
+class _Found(msgspec.Struct):
+    relations: list[Entry | None]
+    functions: list[list[Function]]  # for each call, all that its name could mean
+    unnamed_calls: bool
+
+
+Name = tuple[str | None, str]  # the schema, if it was written, and the name in it
+
+
+@entry_point
+def resolve_names(
+    agent: int, person: int, path: list[str], tables: list[Name], calls: list[tuple[str | None, str, bool]]
+) -> _Found: ...
+
+
+@entry_point
+def sequence_in_scope(
+    agent: int, person: int, path: list[str], schema_name: str | None, sequence_name: str
+) -> bool: ...
+
+
+@entry_point
+def table_names(agent: int) -> dict[str, str]: ...
 
 
 @dataclass
@@ -29,11 +63,11 @@ def resolve(call: Call, facts: Facts) -> Resolved:
     called = [(*_parts(strings(node["funcname"])), False) for node in facts.calls]
     functions = list(dict.fromkeys([*called, *((None, name, True) for name in facts.fields)]))
     found = _look_up(call, tables, functions)
-    entries = {parts: _entry(call, parts, entry) for parts, entry in zip(tables, found["relations"], strict=True)}
-    candidates = dict(zip(functions, found["functions"], strict=True))
+    entries = {parts: _entry(call, parts, entry) for parts, entry in zip(tables, found.relations, strict=True)}
+    candidates = dict(zip(functions, found.functions, strict=True))
 
     resolved = Resolved({node["location"]: entries[node.get("schemaname"), node["relname"]] for node in relations})
-    resolved.ambiguous = found["unnamed_calls"] or any(
+    resolved.ambiguous = found.unnamed_calls or any(
         not permitted(call, function, facts) for options in candidates.values() for function in options
     )
     for name in filter(CATALOG_TYPES.fullmatch, facts.fields):
@@ -41,33 +75,31 @@ def resolve(call: Call, facts: Facts) -> Resolved:
             raise Refusal("function_not_allowed", f"The type {name} reads the system catalogs.", "Use describe_schema.")
     for node, key in zip(facts.calls, called, strict=True):
         options, name = candidates[key], key[1]
-        if name in builtins.SEQUENCE_FUNCTIONS and facts.writes and all(option["builtin"] for option in options):
+        if name in builtins.SEQUENCE_FUNCTIONS and facts.writes and all(option.builtin for option in options):
             _check_sequence(call, name, node)
         elif not any(permitted(call, option, facts) for option in options) and (
             options or name not in builtins.ALLOWED
         ):
             raise refuse_function(call, options[0] if options else None, name)
-        if own := [option for option in options if option["qualified"] in call.agent.options["functions"]]:
+        if own := [option for option in options if option.qualified in call.agent.options["functions"]]:
             resolved.own_calls.append((node, own))
     return resolved
 
 
 def permitted(call: Call, function: Function, facts: Facts) -> bool:
-    name = function["name"]
-    if function["builtin"]:
+    name = function.name
+    if function.builtin:
         return name in builtins.ALLOWED or (
             name in builtins.SEQUENCE_FUNCTIONS and bool(facts.writes) and name not in facts.fields
         )
-    return function["qualified"] in call.agent.options["functions"] or (
-        function["type_support"] and name in builtins.ALLOWED
-    )
+    return function.qualified in call.agent.options["functions"] or (function.type_support and name in builtins.ALLOWED)
 
 
 def refuse_function(call: Call, function: Function | None, name: str) -> Refusal:
-    if function and not function["builtin"]:
+    if function and not function.builtin:
         return Refusal(
             "function_not_allowed",
-            f"The function {function['qualified']} is not in your scope.",
+            f"The function {function.qualified} is not in your scope.",
             "whoami lists the database's functions that you may call. The administrator can add one under `functions`.",
         )
     if function is None:
@@ -87,30 +119,28 @@ def refuse_function(call: Call, function: Function | None, name: str) -> Refusal
 def table_named(call: Call, text: str) -> Entry:
     """For an argument that names a table. A bare name also finds the one table of that name in the scope."""
     parts = _parts(split_names(text, ".") or [text])
-    (entry,) = _look_up(call, [parts], [])["relations"]
+    (entry,) = _look_up(call, [parts], []).relations
     if entry is None and parts[0] is None:
-        known = call.worker.step("table_names", agent=call.agent.id)
+        known = call.ask(table_names(call.agent.id))
         matches = [name for name, bare in known.items() if bare in (parts[1], text.strip())]
         if len(matches) == 1:
-            (entry,) = _look_up(call, [_parts(split_names(matches[0], "."))], [])["relations"]
+            (entry,) = _look_up(call, [_parts(split_names(matches[0], "."))], []).relations
     return _entry(call, parts, entry)
 
 
-def _parts(names: list[str]) -> tuple[str | None, str]:
+def _parts(names: list[str]) -> Name:
     return names[-2] if len(names) > 1 else None, names[-1]
 
 
-def _look_up(call: Call, relations: list[Any], functions: list[Any]) -> Any:
+def _look_up(call: Call, tables: list[Name], calls: list[tuple[str | None, str, bool]]) -> _Found:
     agent = call.agent
-    return call.worker.step(
-        "resolve", agent=agent.id, person=agent.person_oid, path=agent.schemas, relations=relations, functions=functions
-    )
+    return call.ask(resolve_names(agent.id, agent.person_oid, agent.schemas, tables, calls))
 
 
-def _entry(call: Call, parts: tuple[str | None, str], found: Any) -> Entry:
-    if found is None:
+def _entry(call: Call, parts: Name, entry: Entry | None) -> Entry:
+    if entry is None:
         # The same answer whether or not the table exists.
-        known = call.worker.step("table_names", agent=call.agent.id)
+        known = call.ask(table_names(call.agent.id))
         near = did_you_mean(parts[1], known.values())
         meant = [name for name, bare in known.items() if f" {bare} " in near.replace("?", " ")][:3]
         raise Refusal(
@@ -118,7 +148,6 @@ def _entry(call: Call, parts: tuple[str | None, str], found: Any) -> Entry:
             f"There is no table {'.'.join(filter(None, parts))} in your scope.",
             (f"Did you mean {' or '.join(meant)}? " if meant else "") + "describe_schema lists your tables.",
         )
-    entry = msgspec.convert(found, Entry)
     if not entry.read:
         raise Refusal(
             "not_permitted",
@@ -140,9 +169,7 @@ def _check_sequence(call: Call, name: str, node: Node) -> None:
     argument = unwrap((node.get("args") or [{}])[0])
     parts = split_names(argument[1].get("sval", {}).get("sval", ""), ".") if argument[0] == "A_Const" else []
     agent = call.agent
-    if not parts or not call.worker.step(
-        "sequence_in_scope", name=_parts(parts), agent=agent.id, person=agent.person_oid, path=agent.schemas
-    ):
+    if not parts or not call.ask(sequence_in_scope(agent.id, agent.person_oid, agent.schemas, *_parts(parts))):
         raise Refusal(
             "function_not_allowed",
             f"{name} takes only the name, as a plain string, of a sequence that feeds a table which you may write.",

@@ -1,14 +1,14 @@
 """Parses SQL into a tree of plain dictionaries, without ever recursing on what an agent sent."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from pglast import parser
 
-from countersign.errors import Refusal
+from countersign.calls.refusals import Refusal
 
 Node = dict[str, Any]
 
@@ -18,19 +18,17 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^][{}"]+')
 _STEP = {"{": 1, "[": 1, "}": -1, "]": -1}
 
 
+class SyntaxRefusal(Refusal):
+    def __init__(self, message: str, position: int | None) -> None:
+        super().__init__("invalid_sql", message, "Send valid PostgreSQL.")
+        self.position = position  # of the character at which the parser stopped
+
+
 def parse(sql: str) -> list[tuple[Node, int, int]]:
     """Each statement's tree, with its first byte and the byte after its last."""
-    try:
+    with _parser() as parser:
         # Not parse_sql(), which recurses in C without a guard and can overflow the server's stack.
         text = parser.parse_sql_json(sql)
-    except parser.ParseError as error:
-        if "stack depth" in str(error) or "memory exhausted" in str(error):
-            raise _too_deep() from None
-        raise Refusal("invalid_sql", str(error), "Send valid PostgreSQL.") from None
-    except UnicodeError:
-        raise Refusal(
-            "invalid_sql", "The SQL has an escape that is not valid Unicode.", "Write the character itself."
-        ) from None
     deepest = 2 * MAX_DEPTH + 10
     if text.count("{") + text.count("[") > deepest:
         depths = itertools.accumulate(map(_STEP.__getitem__, _NOT_BRACKETS.sub("", text)))
@@ -41,6 +39,29 @@ def parse(sql: str) -> list[tuple[Node, int, int]]:
         (raw["stmt"], start := raw.get("stmt_location", 0), start + raw["stmt_len"] if raw.get("stmt_len") else size)
         for raw in msgspec.json.decode(text)["stmts"]
     ]
+
+
+def scan(sql: str) -> list[Any]:
+    with _parser() as parser:
+        return list(parser.scan(sql))
+
+
+@contextlib.contextmanager
+def _parser() -> Iterator[Any]:
+    # Imported late, because agentctl reads the registry, and with it this module, without having pglast.
+    from pglast import parser
+
+    try:
+        yield parser
+    except parser.ParseError as error:
+        # pglast gives no code for an error. Its messages are built in, and never translated.
+        if "stack depth" in str(error) or "memory exhausted" in str(error):
+            raise _too_deep() from None
+        raise SyntaxRefusal(str(error), error.args[1]) from None
+    except UnicodeError:
+        raise Refusal(
+            "invalid_sql", "The SQL has an escape that is not valid Unicode.", "Write the character itself."
+        ) from None
 
 
 def unwrap(node: Node | None) -> tuple[str, Node]:

@@ -1,12 +1,10 @@
 """Takes an agent's SQL through every check that needs no run, and gives the statements to check and to run."""
 
-import functools
 from dataclasses import dataclass
 
-from countersign import host
-from countersign.call import Call
-from countersign.errors import Refusal
-from countersign.model import Entry
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.model import Entry
 from countersign.statements import analysis, names, rewrite_calls, rewrite_groups, rewrite_reads, rewrite_writes
 from countersign.statements.edits import Edits, Source
 from countersign.statements.parse import Node, parse, unwrap
@@ -27,7 +25,7 @@ class Statement:
 
 
 def prepare_read(call: Call, sql: str) -> Statement:
-    parsed = _parse(call, sql)
+    parsed = parse_within_limit(call, sql)
     if len(parsed) > 1:
         raise Refusal(
             "statement_not_allowed",
@@ -36,7 +34,7 @@ def prepare_read(call: Call, sql: str) -> Statement:
         )
     ((tree, start, end),) = parsed
     kind = unwrap(tree)[0]
-    if kind != "SelectStmt" or (facts := vet(tree, _server_version())).writes:
+    if kind != "SelectStmt" or (facts := vet(tree, call.worker.server_version)).writes:
         what = "a statement that writes" if kind == "SelectStmt" else statement_name(tree)
         hint = "Use explain_sql." if kind == "ExplainStmt" else "To change data, use propose_write."
         raise Refusal("statement_not_allowed", f"{call.tool.name} takes a SELECT, not {what}.", hint)
@@ -53,7 +51,7 @@ def _width(select: Node) -> int | None:
 
 def prepare_writes(call: Call, sql: str, clock: str, generated: bool = False) -> list[Statement]:
     """SQL that the toolkit has generated passes every check but those of its size."""
-    parsed, most = parse(sql) if generated else _parse(call, sql), call.limit("statements")
+    parsed, most = parse(sql) if generated else parse_within_limit(call, sql), call.limit("statements")
     if len(parsed) > most and not generated:
         raise Refusal(
             "too_large",
@@ -62,7 +60,10 @@ def prepare_writes(call: Call, sql: str, clock: str, generated: bool = False) ->
         )
     source, vetted = Source(sql), []
     for tree, start, end in parsed:
-        if unwrap(tree)[0] not in (*WRITES, "SelectStmt") or not (facts := vet(tree, _server_version())).writes:
+        if (
+            unwrap(tree)[0] not in (*WRITES, "SelectStmt")
+            or not (facts := vet(tree, call.worker.server_version)).writes
+        ):
             raise Refusal(
                 "statement_not_allowed",
                 f"A proposal holds INSERT, UPDATE, DELETE and MERGE, not {statement_name(tree)}.",
@@ -74,7 +75,7 @@ def prepare_writes(call: Call, sql: str, clock: str, generated: bool = False) ->
     return [_prepare(call, edits, facts) for edits, facts in vetted]
 
 
-def _parse(call: Call, sql: str) -> list[tuple[Node, int, int]]:
+def parse_within_limit(call: Call, sql: str) -> list[tuple[Node, int, int]]:
     size, most = len(sql.encode()), call.limit("sql_bytes")
     if size > most:
         raise Refusal(
@@ -99,7 +100,7 @@ def _prepare(call: Call, edits: Edits, facts: Facts) -> Statement:
                 f"A write here could not be previewed exactly: {table.obstacle}.",
                 "Ask your person to make this change.",
             )
-        rewrite_writes.rewrite(edits, verb, node, entry, table, _server_version())
+        rewrite_writes.rewrite(edits, verb, node, entry, table, call.worker.server_version)
     rewrite_reads.rewrite(edits, facts, resolved)
     rewrite_groups.rewrite(edits, facts, resolved)
     rewrite_calls.rewrite(edits, facts, resolved)
@@ -110,14 +111,9 @@ def _prepare(call: Call, edits: Edits, facts: Facts) -> Statement:
         entries=list(resolved.entries.values()),
         targets=targets,
         calls_own_functions=bool(resolved.own_calls),
-        calls_volatile_functions=any(f["volatility"] == "v" for _, functions in resolved.own_calls for f in functions),
+        calls_volatile_functions=any(f.volatility == "v" for _, functions in resolved.own_calls for f in functions),
     )
     if resolved.ambiguous:
         tree = analysis.analyse(call, statement.run_sql, statement.text, statement.entries)
         statement.calls_volatile_functions |= analysis.check_calls(call, tree, facts)
     return statement
-
-
-@functools.cache
-def _server_version() -> int:
-    return int(host.value("SELECT current_setting('server_version_num')::integer / 10000"))

@@ -4,7 +4,7 @@ It would run a STABLE function of constants, and inline a table function written
 fails on tables that only the person may read. The statement that runs is left as it is.
 """
 
-from countersign.quoting import identifier
+from countersign.db.quoting import identifier
 from countersign.statements.edits import Edits
 from countersign.statements.names import Resolved
 from countersign.statements.parse import Node, descendants, strings, unwrap
@@ -18,12 +18,12 @@ def rewrite(edits: Edits, facts: Facts, resolved: Resolved) -> None:
         for item in clause["functions"]
     }
     for node, functions in resolved.own_calls:
-        if any(function["volatility"] == "v" for function in functions):
+        if any(function.volatility == "v" for function in functions):
             continue
         if clause := in_from.get(id(node)):
             if not clause.keys() & {"is_rowsfrom", "ordinality", "coldeflist"}:
-                _keep_whole(edits, node, clause, all(function["names_its_columns"] for function in functions))
-        elif all(function["scalar"] for function in functions) and not any(descendants(node, "ColumnRef")):
+                _keep_whole(edits, node, clause, all(function.names_its_columns for function in functions))
+        elif all(function.scalar for function in functions) and not any(descendants(node, "ColumnRef")):
             _put_in_subquery(edits, node)
 
 

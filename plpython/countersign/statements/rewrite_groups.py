@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from countersign.quoting import identifier
+from countersign.db.quoting import identifier
 from countersign.statements import builtins
 from countersign.statements.edits import Edits
 from countersign.statements.names import Resolved

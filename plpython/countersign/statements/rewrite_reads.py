@@ -1,8 +1,8 @@
 """Points each table that a statement reads at what the scope shows of it."""
 
-from countersign.errors import Refusal
-from countersign.model import Entry
-from countersign.quoting import identifier, identifiers
+from countersign.calls.refusals import Refusal
+from countersign.db.model import Entry
+from countersign.db.quoting import identifier, identifiers
 from countersign.statements.edits import CLOSE, OPEN, STAR, Edits
 from countersign.statements.names import Resolved
 from countersign.statements.parse import Node, strings, unwrap

@@ -1,8 +1,8 @@
 """Makes a write behave as if its table had only the columns and rows that the scope shows."""
 
-from countersign.errors import Refusal
-from countersign.model import Entry, Table
-from countersign.quoting import identifier, identifiers, literal
+from countersign.calls.refusals import Refusal
+from countersign.db.model import Entry, Table
+from countersign.db.quoting import identifier, identifiers, literal
 from countersign.statements.edits import Edits
 from countersign.statements.parse import Node, descendants, strings, unwrap
 from countersign.statements.rewrite_reads import from_items, qualify, reference, span, use_filter_view

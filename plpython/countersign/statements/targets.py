@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from countersign.errors import Refusal
-from countersign.model import Entry
+from countersign.calls.refusals import Refusal
+from countersign.db.model import Entry
 from countersign.statements.parse import Node, strings, unwrap
 
 _MERGE_ACTIONS = {"CMD_INSERT": "insert", "CMD_UPDATE": "update", "CMD_DELETE": "delete"}

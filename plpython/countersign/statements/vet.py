@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from countersign.errors import Refusal
+from countersign.calls.refusals import Refusal
 from countersign.statements.parse import Node, strings, unwrap
 
 WRITES = {"InsertStmt": "INSERT", "UpdateStmt": "UPDATE", "DeleteStmt": "DELETE", "MergeStmt": "MERGE"}

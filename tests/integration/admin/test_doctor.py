@@ -62,7 +62,7 @@ def test_a_lost_secret_or_package_is_found_and_install_mends_it(new_db):
     assert "chmod 600" in problems(db)["server packages"]["fix"]
     credentials.unlink()
     assert problems(db)["worker"]["fix"] == "Run agentctl install."
-    door = db.value("SELECT pg_get_functiondef('countersign_private.perform_task'::regproc)")
+    door = db.value("SELECT pg_get_functiondef('countersign_private.operate'::regproc)")
     db.execute(door.replace('"countersign/c', '"countersign/gone'))
     (check,) = json.loads(db.agentctl("doctor", "--json").stdout)["checks"]
     assert check["name"] == "server packages"

@@ -1,12 +1,13 @@
 """Nothing that an agent sends can crash the server, escape the log or hold up the application."""
 
+import itertools
 import os
 import signal
 
 import psycopg
 import pytest
 
-from countersign.tools import TOOLS
+from countersign.registry import REGISTRY
 from tests.harness import in_background, ok, refused, wait_until
 from tests.integration.calls.conftest import done, finish
 
@@ -53,7 +54,7 @@ def test_null_arguments_are_a_logged_refusal(jobs):
     jobs.execute("CREATE PROCEDURE act() BEGIN ATOMIC END; CREATE SCHEMA work AUTHORIZATION alice")
     bot = jobs.bot(agent='actions = ["act"]\nmessages = ["email"]\nbuild_schema = "work"\nsaved_queries = ["report"]')
     carol = jobs.login("carol")
-    tools = [tool for tool in TOOLS.values() if any(argument.default is None for argument in tool.arguments)]
+    tools = [tool for tool in REGISTRY.tools.values() if any(argument.default is None for argument in tool.arguments)]
     tools = [tool for tool in tools if tool.agents != "none" or tool.approvers]
     for tool in tools:
         caller = carol if tool.agents == "none" else bot
@@ -79,7 +80,7 @@ def test_the_agent_can_reach_nothing_but_the_doors(jobs):
         "TABLE countersign.prio_mcp_usage_statistics",
         "SELECT countersign.set_switch(true)",
         "SELECT countersign.release_table('job')",
-        "SELECT countersign_worker.step('', 'admit', '{}')",
+        "SELECT countersign_worker.agent_named('', 'bot')",
         "SELECT countersign_private.door('whoami', 'carol', '{}')",
         "SET ROLE alice",
     ):
@@ -90,10 +91,12 @@ def test_the_agent_can_reach_nothing_but_the_doors(jobs):
 def test_the_worker_can_do_nothing_without_the_secret(jobs):
     worker = jobs.another(jobs)
     worker.execute(f"SET SESSION AUTHORIZATION {jobs.value('SELECT countersign_private.role_name(%s)', 'worker')}")
-    for sql in (
-        "SELECT countersign_worker.step(NULL, 'standing', '{}')",
-        "SELECT countersign_worker.run('guess', '', 10, 'value', '', 'SELECT 1', 0, 0)",
-    ):
+    entry_points = jobs.all(
+        "SELECT proname, pronargs FROM pg_proc WHERE pronamespace = 'countersign_worker'::regnamespace"
+    )
+    assert len(entry_points) > 50
+    for (name, count), secret in itertools.product(entry_points, ("NULL", "'guess'")):
+        sql = f"SELECT countersign_worker.{name}({secret}{', NULL' * (count - 1)})"
         with pytest.raises(psycopg.errors.InsufficientPrivilege, match="secret"):
             worker.execute(sql)
 

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from agentctl.cli import agentctl
-from countersign.saved.schedule import next_run
+from countersign.features.saved.schedule import next_run
 from tests.harness import in_background, ok, refused
 from tests.integration.builds.support import details
 from tests.integration.saved.support import apply, publish, save, time_passes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from countersign.quoting import literal
+from countersign.db.quoting import literal
 from tests.integration.writes.conftest import STAMP, trigger
 from tests.integration.writes.values import VALUES
 

@@ -1,0 +1,64 @@
+"""Puts the difference between two states into the lines that apply prints and policy_history keeps."""
+
+import json
+from typing import Any
+
+from countersign.admin.catalog import Relation
+from countersign.admin.grants import Grant
+from countersign.admin.state import AgentState, State
+from countersign.policy import limits
+
+
+def describe(before: State, after: State, relations: dict[int, Relation]) -> list[str]:
+    lines = []
+    for kind in ("approvers", "analysts"):
+        old, new = set(getattr(before, kind)), set(getattr(after, kind))
+        lines += [f"add {kind[:-1]} {role}" for role in sorted(new - old)] + [
+            f"remove {kind[:-1]} {role}" for role in sorted(old - new)
+        ]
+    defaults = {"alerts": [], "emails": {}, "usage_days": limits.USAGE_DAYS}
+    had_options = defaults | before.options
+    lines += [f"set {key}" for key in after.options | had_options if after.options.get(key) != had_options.get(key)]
+    lines += [f"remove agent {name}" for name in sorted(before.agents.keys() - after.agents.keys())]
+    for name, agent in after.agents.items():
+        was = before.agents.get(name)
+        if was is None:
+            lines.append(f"add agent {name} for {agent.person}, write = {agent.write_mode}")
+        else:
+            old_values, new_values = _flat(was), _flat(agent)
+            lines += [
+                f"{name}: {key} {_show(old_values.get(key))} -> {_show(new_values.get(key))}"
+                for key in new_values | old_values
+                if new_values.get(key) != old_values.get(key)
+            ]
+        had = was.grants if was else {}
+        for oid in sorted(had.keys() | agent.grants.keys(), key=lambda oid: relations[oid].name):
+            if had.get(oid) != agent.grants.get(oid):
+                lines.append(f"{name}: {relations[oid].name}: {_words(relations[oid], agent.grants.get(oid))}")
+    return lines
+
+
+def _flat(agent: AgentState) -> dict[str, Any]:
+    return (
+        {"person": agent.person, "email": agent.email, "write": agent.write_mode, "approvers": agent.approvers}
+        | agent.limits
+        | agent.options
+    )
+
+
+def _show(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _words(relation: Relation, grant: Grant | None) -> str:
+    if grant is None:
+        return "withdrawn"
+    hidden = [name for name in relation.columns if name not in grant.read]
+    words = ["read" + (f" without {', '.join(hidden)}" if hidden else "")]
+    words += [
+        verb if names == grant.read else f"{verb} {', '.join(names)}"
+        for verb, names in (("insert", grant.insert), ("update", grant.update))
+        if names
+    ]
+    words += [word for word in ("delete", "gate", "hold_dry_run", "trusted") if getattr(grant, word)]
+    return "; ".join(words + ([f"where {' '.join(grant.row_filter.split())}"] if grant.row_filter else []))

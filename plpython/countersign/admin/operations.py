@@ -1,0 +1,36 @@
+"""Hands each of the administrator's SQL functions (sql/admin/functions.sql) to the module that carries it out."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from countersign.admin import apply, doctor, draft, keys, lifecycle
+from countersign.admin.state import Administration
+from countersign.db.session import LOCK_NOT_AVAILABLE, SessionError
+from countersign.policy.problems import AdminError
+
+_OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
+    "apply_policy": apply.apply_policy,
+    "draft_policy": draft.draft_policy,
+    "create_key": keys.create_key,
+    "revoke_key": keys.revoke_key,
+    "doctor": doctor.examine,
+    "probe_worker": lifecycle.probe_worker,
+    "refresh": lifecycle.refresh,
+    "drop_idle_runners": lambda admin: lifecycle.drop_idle_runners(admin.db),
+}
+
+
+def perform(admin: Administration, operation: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A reply with a sqlstate is an error, which the caller raises."""
+    try:
+        return {"ok": True} | _OPERATIONS[operation](admin, **arguments)
+    except AdminError as error:
+        return {"sqlstate": "22023", "message": str(error), "hint": error.hint, "detail": error.detail}
+    except SessionError as error:
+        if error.state != LOCK_NOT_AVAILABLE:
+            raise
+        return {
+            "sqlstate": error.state,
+            "message": "A table is busy, and waiting for it would hold up the application. Nothing was changed.",
+            "hint": "Try again when no long transaction is open.",
+        }

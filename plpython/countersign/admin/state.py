@@ -1,0 +1,99 @@
+"""What a policy asks for, what the database has, and the difference in words."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from countersign.admin import cascades, roles
+from countersign.admin.catalog import Relation
+from countersign.admin.grants import Grant
+from countersign.admin.scopes import Resolver
+from countersign.db.host import Host
+from countersign.db.session import Session
+from countersign.policy.limits import Limit
+from countersign.policy.schema import AddedKeys
+
+
+@dataclass
+class AgentState:
+    person: str
+    email: str | None
+    write_mode: str
+    limits: dict[str, Any]
+    options: dict[str, Any]
+    approvers: list[str]
+    grants: dict[int, Grant]
+    id: int = field(default=0, compare=False)
+
+
+@dataclass
+class State:
+    agents: dict[str, AgentState]
+    approvers: list[str]
+    analysts: list[str]
+    options: dict[str, Any]
+    other_writes: list[cascades.Write] = field(default_factory=list)  # to be captured, though in no scope
+
+    def writes(self, relations: dict[int, Relation]) -> list[cascades.Write]:
+        grants = (item for agent in self.agents.values() if agent.write_mode != "none" for item in agent.grants.items())
+        granted = {write for oid, grant in grants for write in cascades.writes_of(relations[oid], grant)}
+        return list(granted | set(self.other_writes))
+
+
+@dataclass(frozen=True)
+class PolicyPart:
+    """A feature's share of the policy."""
+
+    keys: AddedKeys
+    # Checks those keys against the database, and adds to the wanted options, grants and captured writes.
+    extend: Callable[[State, Resolver], None]
+    # Called once the agents and their grants are in place. Gives warnings.
+    enact: Callable[[Session, State], list[str]] = lambda db, state: []
+
+
+@dataclass(frozen=True)
+class Administration:
+    """What every administrative operation is given."""
+
+    db: Session
+    host: Host
+    limits: Mapping[str, Limit]
+    parts: Sequence[PolicyPart]
+
+    @property
+    def default_limits(self) -> dict[str, float]:
+        return {name: limit.default for name, limit in self.limits.items()}
+
+
+def current(db: Session, relations: dict[int, Relation]) -> State:
+    def approvers(agent_id: int | None) -> list[str]:
+        return db.column(
+            "SELECT r.rolname::text FROM countersign.approvers a JOIN pg_authid r ON r.oid = a.approver"
+            ' WHERE agent_id IS NOT DISTINCT FROM $1::bigint ORDER BY r.rolname COLLATE "C"',
+            agent_id,
+        )
+
+    options = json.loads(db.value("SELECT options::text FROM countersign.installation"))
+    state = State({}, approvers(None), sorted(roles.members(db, "analysts")), options)
+    for row in db.rows(
+        "SELECT id, name, pg_get_userbyid(person)::text AS person, email, write_mode::text, limits::text, options::text"
+        " FROM countersign.agents WHERE retired_at IS NULL"
+    ):
+        grants = {
+            table["oid"]: Grant(**json.loads(table["grant"]))
+            for table in db.rows(
+                """SELECT relation::bigint AS oid, (
+                       countersign_private.granted(countersign_private.grant_holder(s), relation)
+                       || to_jsonb(s) - '{id, agent_id, relation}'::text[]
+                       || CASE WHEN countersign_private.filter_holds(s) THEN '{}'::jsonb ELSE '{"row_filter": "?"}' END
+                   )::text AS grant FROM countersign.scope_tables s WHERE agent_id = $1""",
+                row["id"],
+            )
+            if table["oid"] in relations
+        }
+        settings = (json.loads(row["limits"]), json.loads(row["options"]), approvers(row["id"]))
+        state.agents[row["name"]] = AgentState(
+            row["person"], row["email"], row["write_mode"], *settings, grants, row["id"]
+        )
+    return state

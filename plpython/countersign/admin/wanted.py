@@ -1,0 +1,123 @@
+"""Checks a policy against the database, and gives the state that it asks for."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from countersign.admin import roles
+from countersign.admin.catalog import Relation
+from countersign.admin.scopes import Resolver
+from countersign.admin.state import Administration, AgentState, State
+from countersign.db.model import CARRIED_SETTINGS
+from countersign.db.names import did_you_mean
+from countersign.db.session import Session
+from countersign.policy import alerts
+from countersign.policy.problems import AdminError, where
+from countersign.policy.schema import AgentSection, Policy
+
+# The login and the database are the worker's own, so the policy holds no secret.
+_STANDBY_KEYS = ("host", "hostaddr", "port", "sslmode", "sslrootcert", "load_balance_hosts")
+
+
+def state_of(admin: Administration, policy: Policy, relations: dict[int, Relation]) -> State:
+    resolver = Resolver(admin.db, relations, policy)
+    resolver.check_unused()
+    existing_roles(resolver, policy.people, "people")
+    options = {
+        "alerts": [_alert(resolver, name, rule) for name, rule in policy.alerts.items()],
+        "emails": {name: person.email for name, person in policy.people.items()},
+        "usage_days": policy.usage_days,
+    }
+    approvers = existing_roles(resolver, policy.approvers, "approvers")
+    analysts = existing_roles(resolver, policy.analysts, "analysts")
+    state = State({name: _agent(admin, resolver, name) for name in policy.agents}, approvers, analysts, options)
+    for part in admin.parts:
+        part.extend(state, resolver)
+    return state
+
+
+def _agent(admin: Administration, resolver: Resolver, name: str) -> AgentState:
+    policy, agent = resolver.policy, resolver.policy.agents[name]
+    existing_roles(resolver, [agent.person], "agents", name, "person")
+    if admin.db.value("SELECT pg_has_role($1::name, 10::oid, 'USAGE')", agent.person):
+        raise AdminError(
+            f"{where('agents', name, 'person')}: {agent.person} is a superuser, or inherits from the first one.",
+            "An agent's person must be an ordinary role.",
+        )
+    options = {
+        key: getattr(policy if getattr(agent, key) is None else agent, key)
+        for key in ("self_approval", "evidence", "key_days")
+    }
+    options["functions"], options["settings"] = resolver.functions(name), _settings(admin.db, name, agent)
+    options["instructions"] = "\n\n".join(filter(None, (policy.instructions, agent.instructions))) or None
+    if agent.standby is not None:
+        options["standby"] = _standby(name, agent.standby)
+    email = policy.people[agent.person].email if agent.person in policy.people else None
+    own_limits = admin.default_limits | policy.limits | agent.limits
+    approvers = existing_roles(resolver, agent.approvers, "agents", name, "approvers")
+    return AgentState(agent.person, email, agent.write, own_limits, options, approvers, resolver.grants(name))
+
+
+def existing_roles(resolver: Resolver, names: Iterable[str], *path: str) -> list[str]:
+    """Refuses a name that is an agent's, one of the toolkit's or nobody's."""
+    db = resolver.db
+    for name in names:
+        if name in resolver.policy.agents or roles.is_agent_login(db, name):
+            raise AdminError(f"{where(*path)}: {name} is an agent.", "Name a person's role.")
+        if roles.oid(db, name) is None or name.startswith(("pg_", "countersign_")):
+            known = db.column("SELECT rolname::text FROM pg_authid WHERE rolname !~ '^(pg|countersign)_'")
+            raise AdminError(
+                f"{where(*path)}: there is no role {name}.",
+                did_you_mean(name, known) + "Countersign uses existing roles, and makes none for people.",
+            )
+    return sorted(set(names))
+
+
+def existing_time_zone(db: Session, name: str, *path: str) -> str:
+    """As PostgreSQL spells it."""
+    found = db.value("SELECT name FROM pg_timezone_names WHERE lower(name) = lower($1)", name)
+    if found is None:
+        raise AdminError(
+            f"{where(*path, 'time_zone')}: there is no time zone {name}.", "Use a name such as Europe/Paris."
+        )
+    return str(found)
+
+
+def _settings(db: Session, agent: str, section: AgentSection) -> dict[str, str]:
+    settings = {
+        name.lower(): value if isinstance(value, str) else json.dumps(value) for name, value in section.settings.items()
+    }
+    for name, value in settings.items():
+        path = where("agents", agent, "settings", name)
+        if name.startswith("countersign.") or not ("." in name or name in CARRIED_SETTINGS):
+            raise AdminError(
+                f"{path} can't be set for an agent.",
+                f"Use the application's own settings, such as app.tenant_id, or {', '.join(sorted(CARRIED_SETTINGS))}.",
+            )
+        if problem := db.value("SELECT countersign_private.setting_problem($1, $2)", name, value):
+            raise AdminError(f"{path}: {problem}.")
+    return settings
+
+
+def _standby(agent: str, address: str) -> str:
+    try:
+        keys = set(conninfo_to_dict(address))
+    except psycopg.ProgrammingError:
+        keys = set()
+    if not keys & {"host", "hostaddr"} or keys - set(_STANDBY_KEYS):
+        raise AdminError(
+            f'{where("agents", agent, "standby")} must be an address such as "host=10.0.0.7 port=5432".',
+            f"It may set only {', '.join(_STANDBY_KEYS)}.",
+        )
+    return address
+
+
+def _alert(resolver: Resolver, name: str, rule: alerts.Rule) -> dict[str, Any]:
+    if isinstance(rule, alerts.OutsideHours):
+        existing_time_zone(resolver.db, rule.time_zone, "alerts", name)
+    if isinstance(rule, alerts.SensitiveChange):
+        resolver.columns(("alerts", name, "columns"), rule.columns)
+    return alerts.as_stored(name, rule)

@@ -1,0 +1,1 @@
+"""What every call has, whatever its tool: admission, arguments, budgets, refusals and a usage row."""

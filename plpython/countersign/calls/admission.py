@@ -1,0 +1,100 @@
+"""Decides whether a call may go on: key, switches, permission and budget."""
+
+from countersign.calls import budgets
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Tool
+from countersign.db.commands import entry_point
+from countersign.db.model import Agent, Standing
+
+_KEY_TROUBLE = {"missing": "has no key yet", "revoked": "has had its key revoked", "expired": "has an expired key"}
+
+
+@entry_point
+def read_standing(caller: str, agent: int, hold: bool) -> Standing: ...
+
+
+@entry_point
+def agent_named(wanted: str) -> int | None: ...
+
+
+def admit(standing: Standing, tool: Tool) -> None:
+    """For the caller. What an approver may do to one agent's work is decided once that work is known."""
+    agent, access = standing.agent, tool.access
+    if agent is None:
+        if not (standing.approver and access.approvers):
+            raise Refusal(
+                "not_permitted",
+                f"{tool.name} is for {'approvers' if access.agents == 'none' else 'agents'}, and you are not one.",
+                "Connect with a login that the policy names for it.",
+            )
+        return
+    require_key(agent)
+    if tool.name == "list_tools":
+        return
+    require_switch(standing, "all")
+    if access.agents == "none":
+        raise Refusal("not_permitted", f"{tool.name} is for approvers.", "list_tools shows what you may use.")
+    require_person(agent)
+    if agent.stuck:
+        raise Refusal(
+            "locked",
+            "An earlier statement of yours is past its time limit, and PostgreSQL can't stop it before it ends.",
+            "Tell your person, and try again later.",
+        )
+    if access.agents == "writers":
+        require_writer(agent)
+    if access.option and not agent.options.get(access.option):
+        raise Refusal(
+            "not_permitted",
+            f"The policy gives {agent.name} no {access.option}, which {tool.name} needs.",
+            "list_tools shows what you may use.",
+        )
+    if access.switch:
+        require_switch(standing, access.switch)
+    if access.budget and agent.limits[access.budget.name] == 0:
+        raise budgets.exhausted(agent, access.budget)
+
+
+def require_key(agent: Agent) -> None:
+    if agent.retired:
+        raise Refusal("key_revoked", f"{agent.name} is no longer in the policy.", "Ask the administrator.")
+    if agent.key != "active":
+        raise Refusal("key_revoked", f"{agent.name} {_KEY_TROUBLE[agent.key]}.", "Ask the administrator for a new key.")
+
+
+def require_person(agent: Agent) -> None:
+    if not agent.person_usable:
+        raise Refusal(
+            "not_permitted",
+            f"{agent.person} has become a superuser or has been dropped, so nothing can run as that person.",
+            "The administrator must bind the agent to an ordinary role.",
+        )
+
+
+def require_writer(agent: Agent) -> None:
+    if agent.write_mode == "none":
+        raise Refusal("not_permitted", f"{agent.name} may only read.", "Tell your person what should change.")
+
+
+def require_switch(standing: Standing, name: str) -> None:
+    if name in standing.switched_off:
+        what = "Agents are" if name == "all" else f"{name.capitalize()} are"
+        raise Refusal(
+            "switched_off",
+            f"{what} switched off.",
+            "Stop, and tell your person. Only the administrator can switch it on.",
+        )
+
+
+def act_for(call: Call, agent_id: int | None, what: str) -> None:
+    """Lets an agent at its own work and an approver at that of their agents. To anyone else it does not exist."""
+    if call.by_agent:
+        if agent_id == call.agent.id:
+            return
+    elif agent_id is not None:
+        standing = call.ask(read_standing(call.caller, agent_id, hold=False))
+        if standing.approver:
+            call.standing = standing
+            return
+    raise Refusal("not_found", f"You have no {what} with this id.", "Use the id exactly as it was returned.")

@@ -1,0 +1,42 @@
+"""Hourly budgets. They count in fixed UTC hours, for all of a person's agents together unless the limit says not."""
+
+from datetime import UTC, datetime, timedelta
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.commands import entry_point
+from countersign.db.model import Agent
+from countersign.policy.limits import Limit
+
+
+@entry_point
+def spend_budget(spender: int, counter: str, most: int) -> bool: ...
+
+
+def left(agent: Agent, budget: Limit) -> int:
+    """As of the call's admission. Only spend() is exact."""
+    return max(0, int(agent.limits[budget.name]) - agent.spent.get(_counter(agent, budget), 0))
+
+
+def spend(call: Call, budget: Limit) -> None:
+    if not call.ask(spend_budget(call.agent.person_oid, _counter(call.agent, budget), call.limit(budget.name))):
+        raise exhausted(call.agent, budget)
+
+
+def next_hour() -> str:
+    return (datetime.now(UTC).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)).isoformat()
+
+
+def exhausted(agent: Agent, budget: Limit) -> Refusal:
+    allowed = agent.limits[budget.name]
+    who = f"{agent.name} has" if budget.per_agent else f"{agent.person}'s agents have"
+    return Refusal(
+        "budget_exhausted",
+        f"{who} no {budget.name} left: the limit is {allowed}.",
+        "Try again after resets_at." if allowed else "Only the administrator can raise the limit.",
+        resets_at=next_hour(),
+    )
+
+
+def _counter(agent: Agent, budget: Limit) -> str:
+    return f"{budget.name}/{agent.id}" if budget.per_agent else budget.name

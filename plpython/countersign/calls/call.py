@@ -1,0 +1,151 @@
+"""One call of a tool: who makes it, for which agent, and its ways to the database. Every handler is given one."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from countersign.calls.refusals import CODES, Refusal
+from countersign.calls.tools import Reply, Tool
+from countersign.calls.usage import Impact, Usage, finish_call
+from countersign.db.commands import BEGIN, BEGIN_READ_ONLY, Answer, Command, entry_point
+from countersign.db.model import Agent, Entry, Standing, Table
+from countersign.db.worker import Worker, use_runner
+
+
+@entry_point
+def configure(settings: Mapping[str, str | int]) -> None: ...
+
+
+@entry_point
+def shapes(tables: list[int], agent: int, person: int) -> list[tuple[Table, Entry | None]]: ...
+
+
+@dataclass
+class Call:
+    tool: Tool
+    caller: str
+    by_agent: bool
+    standing: Standing
+    worker: Worker
+    usage: Usage
+    registry: "Registry"
+
+    @property
+    def agent(self) -> Agent:
+        """The caller; or, for an approver, the agent whose proposal or change is at hand."""
+        assert self.standing.agent is not None
+        return self.standing.agent
+
+    def limit(self, name: str) -> int:
+        return int(self.agent.limits[name])
+
+    def seconds(self, name: str) -> float:
+        return float(self.agent.limits[name])
+
+    def ask(self, command: Command[Answer]) -> Answer:
+        return self.worker.ask(command)
+
+    def begin(self, lock_seconds: int, read_only: bool = False) -> list[Command[None]]:
+        """The commands that open a transaction with the person's settings and the agent's limits."""
+        self.worker.limit_memory(self.limit("memory_mb"))
+        settings = self.agent.settings | {
+            "lock_timeout": f"{lock_seconds}s",
+            "temp_file_limit": f"{self.limit('temp_file_mb')}MB",
+        }
+        if not read_only:
+            settings["track_functions"] = "all"  # tells which triggers have fired
+        return [BEGIN_READ_ONLY if read_only else BEGIN, configure(settings)]
+
+    @contextlib.contextmanager
+    def transaction(self, lock_seconds: int) -> Iterator[None]:
+        """One in which statements write as the person. It is rolled back unless commit() is called inside it."""
+        # Captured rows are checked against PostgreSQL's counts of written rows, which carry over until a flush.
+        self.worker.send(Command("SELECT pg_catalog.pg_stat_force_next_flush()"))
+        with self.worker.transaction(*self.begin(lock_seconds)):
+            yield
+
+    def as_person(self, mode: str, sql: str, rows: int = 0, size: int = 0) -> Command[bytes]:
+        """sql/db/runner.sql has the modes."""
+        agent = self.agent
+        return use_runner(f"run_as_person_{agent.id}", agent.person_oid, mode, agent.search_path, sql, rows, size)
+
+    def as_scope(self, mode: str, sql: str) -> Command[bytes]:
+        agent = self.agent
+        return use_runner(f"run_as_scope_{agent.id}", agent.scope_oid or 0, mode, agent.search_path, sql, 0, 0)
+
+    def tables(self, oids: list[int]) -> list[tuple[Table, Entry | None]]:
+        """Those of the tables that still exist, each with its entry in the scope."""
+        return self.ask(shapes(oids, self.agent.id, self.agent.person_oid))
+
+    def completion(self, refusal: Refusal | None = None) -> Command[None]:
+        """The command that completes the usage row."""
+        usage, agent = self.usage, self.standing.agent
+        result, guard, decision, impact = "ok", "permission", usage.decision, usage.impact
+        if refusal:
+            result, guard, impact = CODES[refusal.code].result, CODES[refusal.code].guard or guard, Impact()
+            if refusal.code == "approval_required":
+                decision = "approval_required"
+            elif result != "error":
+                decision = "deny"
+        return finish_call(
+            usage_id=usage.row.id,
+            called_at=usage.row.at,
+            agent=agent.id if agent else None,
+            client=agent.name if agent else None,
+            result=result,
+            decision=decision,
+            guard=guard,
+            error_code=refusal.code if refusal else None,
+            duration_ms=round((time.monotonic() - usage.started) * 1000, 3),
+            row_count=impact.row_count,
+            target_ids=impact.target_ids,
+            produced_id=None if refusal else usage.produced_id,
+            watched=bool(agent and self.standing.options.get("alerts")),
+            by_agent=self.by_agent,
+            deleted=impact.deleted,
+            changed_columns=impact.changed_columns,
+        )
+
+    def commit(self, *before: Command[object]) -> None:
+        """Commits the open transaction together with the usage row."""
+        self.worker.commit(*before, self.completion())
+        self.usage.recorded = True
+
+
+class Hooks:
+    """The places where a feature can join in work that is not its own. Each does nothing unless it is overridden."""
+
+    def tailor(self, call: Call, listing: Reply) -> list[Reply]:
+        """What list_tools shows in place of this entry."""
+        return [listing]
+
+    def describe(self, call: Call, entry: Entry | None) -> Reply:
+        """More fields for describe_schema's reply on one table, or on all."""
+        return {}
+
+    def owns(self, call: Call, entry: Entry) -> bool:
+        """Whether the table is the agent's own, and not the application's."""
+        return False
+
+    def added_rows(self, call: Call) -> dict[str, int]:
+        """How many rows this transaction's triggers and routines have added to each of the feature's own tables."""
+        return {}
+
+    def on_commit(self, undo_id: str) -> list[Command[object]]:
+        """Ties those rows to the change that is being saved."""
+        return []
+
+    def on_undo(self, call: Call, undo_id: str) -> list[Reply]:
+        """Takes them back. Gives a conflict for each that can't be."""
+        return []
+
+
+@dataclass(frozen=True)
+class Registry:
+    """What exists, as registry.py lists it. A call carries it, so that the core need import no feature."""
+
+    tools: Mapping[str, Tool]
+    kinds: Mapping[str, Any]  # each a subclass of proposals.kind.Kind
+    hooks: Sequence[Hooks]

@@ -1,0 +1,61 @@
+"""The tools with which a caller learns what it may do: list_tools and whoami."""
+
+from countersign.calls import admission, budgets
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import AGENTS, EVERYONE, Reply, Tool
+
+
+def list_tools(call: Call) -> Reply:
+    if call.by_agent and "all" in call.standing.switched_off:
+        return {"tools": []}
+    usable = [tool for tool in call.registry.tools.values() if _may_use(call, tool)]
+    listings = [
+        listing
+        for tool in usable
+        for listing in (tool.tailor(call, tool.listing()) if tool.tailor else [tool.listing()])
+    ]
+    for hooks in call.registry.hooks:
+        listings = [tailored for listing in listings for tailored in hooks.tailor(call, listing)]
+    return {"tools": listings}
+
+
+def _may_use(call: Call, tool: Tool) -> bool:
+    try:
+        admission.admit(call.standing, tool)
+    except Refusal:
+        return False
+    return True
+
+
+def whoami(call: Call) -> Reply:
+    agent = call.agent
+    spendable = {tool.access.budget for tool in call.registry.tools.values() if tool.access.budget}
+    return {
+        "agent": agent.name,
+        "person": agent.person,
+        "email": agent.email,
+        "write": agent.write_mode,
+        "limits": agent.limits,
+        "budget_left": {budget.name: budgets.left(agent, budget) for budget in spendable},
+        "resets_at": budgets.next_hour(),
+        "switched_off": call.standing.switched_off,
+        "functions": agent.options["functions"],
+        "instructions": agent.options["instructions"],
+    }
+
+
+TOOLS = [
+    Tool(
+        list_tools,
+        EVERYONE,
+        "List the tools that you may use now.",
+        "`tools`, each with `name`, `description` and `input_schema`; none when switched off",
+    ),
+    Tool(
+        whoami,
+        AGENTS,
+        "Show who you act for, how your writes get committed, your limits and the administrator's instructions.",
+        "`agent`, `person`, `write`, `limits`, `budget_left`, `resets_at`, `functions`, `instructions`",
+    ),
+]

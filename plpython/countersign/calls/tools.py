@@ -1,0 +1,74 @@
+"""What is declared of a tool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from countersign.policy.limits import WRITES, Limit
+
+Reply = dict[str, Any]
+
+_JSON_TYPES: dict[str, dict[str, Any]] = {
+    "text": {"type": "string"},
+    "bigint": {"type": "integer"},
+    "boolean": {"type": "boolean"},
+    "timestamptz": {"type": "string", "format": "date-time"},
+    "jsonb": {"type": "object"},
+    "text[]": {"type": "array", "items": {"type": "string"}},
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    description: str
+    type: str = "text"
+    default: str | None = None  # as SQL; None makes the argument required
+    characters: int | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who may call a tool, and what a call can do. admission.py enforces it."""
+
+    agents: Literal["all", "writers", "none"] = "all"
+    approvers: bool = False
+    effect: Literal["reads", "records", "destroys"] = "reads"  # "records" changes only the toolkit's own state
+    switch: str | None = None
+    budget: Limit | None = None
+    option: str | None = None  # what an agent's policy must name before it has this tool
+
+
+AGENTS = Access()
+EVERYONE = Access(approvers=True)
+APPROVERS = Access("none", approvers=True)
+PROPOSERS = Access("writers", effect="destroys", switch="writes", budget=WRITES)
+
+
+@dataclass(frozen=True)
+class Tool:
+    handler: Callable[..., Reply]  # takes the Call and the arguments in order, and gives the tool its name
+    access: Access
+    description: str
+    returns: str
+    arguments: tuple[Argument, ...] = ()
+    # Takes the Call and the tool's listing, and gives what list_tools shows this caller in its place.
+    tailor: Callable[..., list[Reply]] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    def listing(self) -> Reply:
+        return {
+            "name": self.name,
+            "description": self.description,
+            "read_only": self.access.effect == "reads",
+            "destructive": self.access.effect == "destroys",
+            "input_schema": {
+                "type": "object",
+                "properties": {a.name: _JSON_TYPES[a.type] | {"description": a.description} for a in self.arguments},
+                "required": [a.name for a in self.arguments if a.default is None],
+                "additionalProperties": False,
+            },
+        }

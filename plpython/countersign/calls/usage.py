@@ -1,0 +1,56 @@
+"""A call's row in the usage log. It is committed when the call arrives, and completed when the call ends."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from countersign.db.commands import entry_point
+from countersign.db.model import Standing
+
+
+class UsageRow(msgspec.Struct):
+    id: int
+    at: str
+
+
+class Opened(msgspec.Struct):
+    row: UsageRow
+    version: str
+    standing: Standing | None  # left out if the cached version is still the current one
+
+
+class Impact(msgspec.Struct):
+    """What a call that succeeded has read or changed."""
+
+    row_count: int | None = None
+    target_ids: list[dict[str, Any]] | None = None
+    # These two are for the alert rules, and are not stored.
+    deleted: int = 0
+    changed_columns: list[str] = []
+
+
+@dataclass
+class Usage:
+    row: UsageRow
+    started: float
+    decision: str = "allow"
+    impact: Impact = field(default_factory=Impact)
+    produced_id: str | None = None
+    recorded: bool = False
+
+
+@entry_point
+def open_call(caller: str, tool: str, args_hash: str, cached_version: str | None) -> Opened: ...
+
+
+@entry_point
+def finish_call(
+    usage_id: int, called_at: str, agent: int | None, client: str | None, result: str, decision: str, guard: str,
+    error_code: str | None, duration_ms: float, row_count: int | None, target_ids: list[dict[str, Any]] | None,
+    produced_id: str | None, watched: bool, by_agent: bool, deleted: int, changed_columns: list[str],
+) -> None: ...  # fmt: skip
+
+
+@entry_point
+def note_stuck(worker_pid: int, agent: int) -> None: ...

@@ -1,0 +1,190 @@
+"""Decides what "the same change" means: finds the cells that are filled at confirm, and fingerprints the rest."""
+
+import hashlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from countersign.changes.action import Action
+from countersign.changes.perform import Outcome
+from countersign.changes.rows import Delta, Place, Row
+from countersign.statements.prepare import Statement
+
+FILLED = "filled"
+Cell = tuple[int, str, str, str]  # statement, table, event, column
+# Each filled column, with those of its values that the statement gave as constants, and that still count.
+Filled = dict[Cell, list[str | None]]
+
+
+@dataclass
+class _Written:
+    """What one run wrote to a column that its statement leaves open."""
+
+    temporal: bool
+    mixed: bool  # some of the values are the statement's constants
+    action: Action | None
+    new: Counter[str | None] = field(default_factory=Counter)
+    sources: Counter[str] = field(default_factory=Counter)  # the rows that it was written over
+
+    def is_fixed(self, value: str | None) -> bool:
+        """Of a value that both runs wrote. A clock does not give the same fraction of a second twice."""
+        if self.action:
+            return value in self.action.given or (self.temporal and "." in (value or ""))
+        return self.mixed
+
+
+def find_filled(first: Outcome, second: Outcome) -> Filled:
+    one, other = _open_cells(first), _open_cells(second)
+    filled: Filled = {}
+    for cell in one.keys() | other.keys():
+        found = one.get(cell) or other[cell]
+        a, b = (cells.get(cell) or _Written(False, False, None) for cells in (one, other))
+        # A value that differs because someone has edited the row between the runs is not a generated one.
+        if found.temporal or (a.new != b.new and (a.sources == b.sources or not (a.new and b.new))):
+            filled[cell] = [value for value in a.new & b.new if found.is_fixed(value)]
+    return filled
+
+
+def _open_cells(outcome: Outcome) -> dict[Cell, _Written]:
+    found: dict[Cell, _Written] = {}
+    own_places: set[Place] = set()
+    for index, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True)):
+        decided: dict[tuple[int, str], set[str]] = defaultdict(set)
+        for target in statement.targets:
+            for event, name in target.own:
+                decided[target.entry.oid, event].add(name)
+        for delta in effect.deltas:
+            if delta.origin == "trigger" or delta.new is None:
+                continue
+            own = decided[delta.subject.oid, delta.event]
+            if delta.cascaded:
+                own = own | {name for key in delta.table.foreign_keys for name in key.columns}
+            for name in delta.written:
+                if name not in own:
+                    cell = (index, delta.table.name, delta.event, name)
+                    if cell not in found:
+                        found[cell] = _open_cell(statement, delta, name)
+                    found[cell].new[delta.new.values[name]] += 1
+                    if delta.old and delta.old.place not in own_places:
+                        found[cell].sources[delta.old.json] += 1
+        own_places |= {delta.new.place for delta in effect.deltas if delta.new}
+    return found
+
+
+def _open_cell(statement: Statement, delta: Delta, name: str) -> _Written:
+    column = delta.table.by_name[name]
+    if isinstance(statement, Action):
+        # All of an action's columns are open. A due date is worth showing, and holds for the day.
+        return _Written(column.temporal and column.type != "date", False, statement)
+    return _Written(column.temporal, any((delta.event, name) in target.mixed for target in statement.targets), None)
+
+
+def mask(outcome: Outcome, filled: Filled) -> None:
+    """Marks on each row the cells that are filled, and the foreign keys that point at such a cell."""
+    if not filled and all(d.origin != "trigger" and not d.new_masks for e in outcome.effects for d in e.deltas):
+        return
+    new_keys: dict[tuple[int, str, str | None], str] = {}
+    carried: dict[Place, dict[str, str]] = {}
+    referred: dict[int, set[str]] = defaultdict(set)
+    for table in {d.table.oid: d.table for effect in outcome.effects for d in effect.deltas}.values():
+        for key in table.foreign_keys:
+            referred[key.parent].update(key.parent_columns)
+    count = 0
+    for index, effect in enumerate(outcome.effects):
+        rows = [(delta, delta.new) for delta in effect.deltas if delta.new]
+        for delta in effect.deltas:
+            delta.old_masks = carried.get(delta.old.place, {}) if delta.old else {}
+        for delta, new in rows:
+            delta.new_row = None
+            delta.new_masks = {name: mark for name, mark in delta.old_masks.items() if name not in delta.written}
+            if delta.origin == "trigger":
+                delta.new_masks |= {name: FILLED for name in delta.written if delta.table.by_name[name].temporal}
+                continue
+            fresh = [
+                name
+                for name in delta.written
+                if new.values[name] not in filled.get((index, delta.table.name, delta.event, name), [new.values[name]])
+            ]
+            delta.new_masks |= dict.fromkeys(fresh, FILLED)
+            if fresh and (delta.old is None or set(fresh) & referred[delta.table.root]):
+                count += 1
+                delta.new_row = count
+                new_keys |= {(delta.table.root, name, new.values[name]): f"new row {count}" for name in fresh}
+        while _link(rows, new_keys):
+            pass
+        carried |= {new.place: delta.new_masks for delta, new in rows}
+
+
+def _link(rows: list[tuple[Delta, Row]], new_keys: dict[tuple[int, str, str | None], str]) -> bool:
+    """One pass. Another is needed if a foreign key that it marked is itself referred to."""
+    known = len(new_keys)
+    for delta, new in rows if new_keys else []:
+        for key in delta.table.foreign_keys:
+            for name, parent_name in zip(key.columns, key.parent_columns, strict=True):
+                if name in delta.written and (mark := new_keys.get((key.parent, parent_name, new.values[name]))):
+                    delta.new_masks[name] = mark
+                    new_keys.setdefault((delta.table.root, name, new.values[name]), mark)
+    return len(new_keys) > known
+
+
+def assigned(statement: Statement, delta: Delta) -> set[str]:
+    if isinstance(statement, Action):
+        return {name for name in delta.written if name.lower() in statement.words}
+    return {name for target in statement.targets if target.entry.oid == delta.subject.oid for name in target.assigned}
+
+
+def changed(statement: Statement, delta: Delta) -> list[str]:
+    """The columns of an updated row that changed, leaving aside those that a trigger merely stamped."""
+    if not delta.new_masks:
+        return delta.written
+    names = assigned(statement, delta)
+    return [name for name in delta.written if delta.new_masks.get(name) != FILLED or name in names]
+
+
+def fingerprint(outcome: Outcome) -> str:
+    """Of a masked outcome."""
+    rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome)))
+    side_effects = sorted((table, events.total()) for table, events in outcome.side_effects.items())
+    return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects])).hexdigest()
+
+
+def differing_columns(first: Outcome, second: Outcome) -> list[str]:
+    """The visible columns in which two masked outcomes differ, for a message."""
+    tallies: dict[tuple[str, str], Counter[Any]] = defaultdict(Counter)
+    for outcome, sign in ((first, 1), (second, -1)):
+        for delta in outcome.deltas:
+            for name in set(delta.written) & set(delta.entry.read if delta.entry else ()):
+                tallies[delta.subject.name, name][_cells(delta.new, delta.new_masks, [name])[0]] += sign
+    return sorted(f"{table}.{name}" for (table, name), tally in tallies.items() if any(tally.values()))
+
+
+def _canonical(outcome: Outcome) -> list[Any]:
+    rows: list[Any] = []
+    linked = {mark for delta in outcome.deltas for mark in delta.new_masks.values()}
+    own_places: set[Place] = set()
+    for index, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True)):
+        targets = {target.entry.oid for target in statement.targets}
+        for delta in effect.deltas:
+            table = delta.table
+            if delta.origin == "trigger":
+                # A trigger may do the statement's work in its stead, as for a soft delete.
+                if delta.subject.oid in targets and delta.old and delta.old.place not in own_places:
+                    rows.append((index, table.name, _cells(delta.old, {}, table.key)))
+                continue
+            if delta.event == "update":
+                after = sorted(changed(statement, delta))
+                before = table.key + after if table.key else sorted(table.by_name)
+            else:
+                before = after = sorted(table.by_name)
+            cells = _cells(delta.old, delta.old_masks, before), _cells(delta.new, delta.new_masks, after)
+            rows.append(
+                (index, table.name, cells, bool(linked) and f"new row {delta.new_row}" in linked and delta.new_row)
+            )
+        own_places |= {delta.new.place for delta in effect.deltas if delta.new}
+    return rows
+
+
+def _cells(row: Row | None, masks: dict[str, str], names: list[str]) -> list[tuple[str, bool, str | None]]:
+    return [(name, name in masks, masks.get(name, row.values[name])) for name in names] if row else []

@@ -1,0 +1,74 @@
+"""Proposals that change rows. A write, an import and a process differ only in the statements that they give.
+
+The statements are run by perform.py: twice and rolled back for the preview (dry_run.py), and once for the commit.
+"""
+
+import uuid
+from abc import abstractmethod
+from collections import Counter
+from typing import Any, ClassVar
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.changes import compare, dry_run, perform, snapshots
+from countersign.changes.rows import impact_of, keys_of
+from countersign.changes.run import Run
+from countersign.proposals.authority import WRITING, Needs
+from countersign.proposals.kind import Kind, Result
+from countersign.proposals.previews import Preview, Terms
+from countersign.proposals.propose import propose
+from countersign.proposals.queue import Proposal
+from countersign.statements.prepare import Statement, prepare_writes
+
+
+def propose_write(call: Call, summary: str, sql: str, expected_rows: int | None) -> Reply:
+    return propose(Write(call, Proposal(Write.name, summary, sql, expected_rows=expected_rows)))
+
+
+class RowChange(Kind):
+    needs = WRITING
+    unscoped: ClassVar[bool] = False  # whether it may write rows that the agent can't see, as an action does
+
+    @abstractmethod
+    def statements(self, clock: str) -> list[Statement]: ...
+
+    @classmethod
+    def vet_undo(cls, call: Call, payload: Any) -> Needs:
+        """What more an agent needs in order to undo a change of this kind."""
+        return Needs()
+
+    def vet(self, clock: str) -> Needs:
+        self._clock, self._statements = clock, self.statements(clock)
+        return perform.needs_of(self._statements)
+
+    def check_held(self) -> None:
+        for statement in (statement for statement in self._statements if statement.check_sql):
+            perform.check_privileges(self.call, statement, self.call.seconds("write_seconds"))
+
+    def preview(self) -> Preview:
+        return dry_run.preview(self.call, self._statements, self._clock, self.proposal.expected_rows)
+
+    def apply(self, terms: Terms) -> Result:
+        call, run, undo_id = self.call, Run(self.call), str(uuid.uuid4())
+        outcome = perform.perform(run, self._statements)
+        compare.mask(outcome, dict(terms.filled))
+        deltas = outcome.deltas
+        events = sum(outcome.unaccounted.values(), Counter(delta.event for delta in deltas))
+        reply = {
+            "undo_id": undo_id,
+            "row_count": outcome.row_count,
+            "row_counts": {"inserted": events["insert"], "updated": events["update"], "deleted": events["delete"]},
+            "new_keys": keys_of([delta for delta in deltas if delta.event == "insert"]),
+        }
+        records = [
+            snapshots.save(run, outcome, terms, undo_id, self.proposal.id),
+            *(command for hooks in call.registry.hooks for command in hooks.on_commit(undo_id)),
+        ]
+        return Result(compare.fingerprint(outcome), reply, records, outcome.needs, impact_of(deltas))
+
+
+class Write(RowChange):
+    name = "write"
+
+    def statements(self, clock: str) -> list[Statement]:
+        return prepare_writes(self.call, self.proposal.sql or "", clock)

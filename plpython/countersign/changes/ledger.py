@@ -1,0 +1,169 @@
+"""Accounts for every row that a statement wrote: captured, counted as a side effect, or refused."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.changes.rows import Delta, Row, is_move, net, read_image
+from countersign.db.model import Entry, Table
+
+Counts = dict[str, Counter[str]]  # table name, event
+Targets = dict[int, set[str]]  # the events that a statement may do to each table
+
+
+class _Statistics(msgspec.Struct):
+    oid: int
+    restructured: bool
+    foreign: bool
+    counts: dict[str, int]
+    captured: list[str]
+
+
+class Collected(msgspec.Struct):
+    bytes: int
+    direct_rows: int
+    deferrable: bool
+    events: list[tuple[int, int, Any, str | None, Any, Any, str | None, Any]]  # table, depth; place, image, JSON; again
+    tables: list[_Statistics]
+
+
+@dataclass
+class Effect:
+    """What one statement did."""
+
+    deltas: list[Delta] = field(default_factory=list)
+    uncaptured: Counts = field(default_factory=lambda: defaultdict(Counter))
+    writes: set[tuple[int, str]] = field(default_factory=set)  # (table, event), for finding the triggers
+
+
+def uncaptured(effects: list[Effect]) -> Counts:
+    counts: Counts = defaultdict(Counter)
+    for effect in effects:
+        for table, events in effect.uncaptured.items():
+            counts[table] += events
+    return counts
+
+
+class Ledger:
+    """For one transaction, whose locks keep the tables as they were loaded."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._tables: dict[int, tuple[Table, Entry | None]] = {}
+        self._counted: dict[int, Counter[str]] = {}
+
+    def load(self, oids: set[int]) -> None:
+        while missing := list(oids - self._tables.keys()):
+            found = self.call.tables(missing)
+            self._tables |= {table.oid: (table, entry) for table, entry in found}
+            oids = {oid for table, _ in found for oid in table.lineage}
+
+    def table(self, oid: int) -> Table | None:
+        return self._tables[oid][0] if oid in self._tables else None
+
+    def entry(self, oid: int) -> Entry | None:
+        return self._tables[oid][1] if oid in self._tables else None
+
+    def account(self, collected: Collected, targets: Targets) -> Effect:
+        self.load({*targets, *(event[0] for event in collected.events), *(table.oid for table in collected.tables)})
+        events = self._events(collected, targets)
+        # An action runs many statements, whose rows and cascades come interleaved. All count as its own.
+        if targets:
+            _mark_cascades(events, collected.direct_rows, targets)
+            _mark_routed(events, targets)
+        moves = {oid for oid, kinds in targets.items() if "update" in kinds and not {"insert", "delete"} <= kinds}
+        effect = Effect(net(events, moves))
+        effect.writes = {(oid, event) for oid, kinds in targets.items() for event in kinds}
+        self._reconcile(effect, collected.tables, targets)
+        return effect
+
+    def _events(self, collected: Collected, targets: Targets) -> list[Delta]:
+        homes = {oid: self._home(oid, targets) for oid in {event[0] for event in collected.events}}
+        names = {oid: list(self._tables[oid][0].by_name) for oid in homes}
+
+        return [
+            Delta(
+                *homes[oid],
+                "trigger" if depth > 1 else "direct",
+                Row((oid, was), dict(zip(names[oid], read_image(old), strict=False)), old_json) if old else None,
+                Row((oid, now), dict(zip(names[oid], read_image(new), strict=False)), new_json) if new else None,
+            )
+            for oid, depth, was, old, old_json, now, new, new_json in collected.events
+        ]
+
+    def _home(self, oid: int, targets: Targets) -> tuple[Table, Table, Entry | None]:
+        leaf = self._tables[oid][0]
+        reached = [parent for parent in leaf.lineage if parent in targets] or [p for p in leaf.lineage if self.entry(p)]
+        subject, entry = self._tables[reached[0] if reached else leaf.root]
+        return subject if leaf.root != leaf.oid else leaf, subject, entry
+
+    def _reconcile(self, effect: Effect, tables: list[_Statistics], targets: Targets) -> None:
+        """Holds the captured rows against PostgreSQL's own count of what was written."""
+        for statistics in tables:
+            table = self._tables[statistics.oid][0]
+            if statistics.restructured or statistics.foreign:
+                what = "writes to the foreign table" if statistics.foreign else "truncates, locks or alters"
+                raise Refusal(
+                    "statement_not_allowed",
+                    f"A trigger or function {what} {table.name}, which no preview can show.",
+                    "Ask your person to make this change.",
+                )
+            counts = Counter(statistics.counts)
+            fresh, self._counted[table.oid] = counts - self._counted.get(table.oid, Counter()), counts
+            for event, count in fresh.items():
+                effect.writes |= {(table.oid, event), (table.root, event)}
+                if event in statistics.captured:
+                    continue
+                if _must_be_captured(table, event, effect.deltas, targets):
+                    raise Refusal(
+                        "out_of_scope",
+                        f"The change writes to {table.name}, whose rows can't be captured: it is new since the policy "
+                        "was applied, or its capture trigger is off.",
+                        "The administrator must apply the policy again.",
+                    )
+                effect.uncaptured[self._tables[table.root][0].name][event] += count
+
+
+def _mark_cascades(events: list[Delta], tallied: int, targets: Targets) -> None:
+    """Cascades start only once the statement's own rows are all queued, so those come first.
+
+    A move between partitions is tallied once more than it is captured, for an UPDATE of the root that never fires.
+    """
+    moves, written = 0, set[int]()
+    last = None
+    for event in (event for event in events if event.origin != "trigger"):
+        # Of a MERGE, what looks like a move may be none. So a row is in doubt only if a key could have reached it.
+        if tallied <= 0 or (tallied <= moves and event.old and _follows(event.table, written)):
+            event.origin, event.cascaded, tallied = "cascade", True, 0
+            continue
+        moves += bool(last and not event.old and is_move(last, event) and "update" in targets.get(event.table.oid, ()))
+        tallied, last = tallied - 1, event
+        written.add(event.table.root)
+
+
+def _follows(table: Table, parents: set[int]) -> bool:
+    return any(key.parent in parents and (key.follows_delete or key.follows_update) for key in table.foreign_keys)
+
+
+def _mark_routed(events: list[Delta], targets: Targets) -> None:
+    """Where inheritance stands in for partitions, a trigger sends the statement's new rows to a child."""
+    for event in events:
+        if event.old is None and event.table is not event.subject and "insert" in targets.get(event.subject.oid, ()):
+            event.origin = "direct"
+
+
+def _must_be_captured(table: Table, event: str, deltas: list[Delta], targets: Targets) -> bool:
+    for events in (targets[oid] for oid in table.lineage if oid in targets):
+        if event in events or (table.root != table.oid and "update" in events):
+            return True
+    return event != "insert" and any(
+        (key.follows_delete and delta.new is None)
+        or (key.follows_update and delta.old and set(key.parent_columns) & set(delta.written))
+        for key in table.foreign_keys
+        for delta in deltas
+        if delta.origin != "trigger" and delta.table.root == key.parent
+    )

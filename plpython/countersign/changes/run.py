@@ -1,0 +1,135 @@
+"""One transaction in which statements run as the person, and keep to the rows that the agent may see."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from countersign.calls.call import Call, configure
+from countersign.calls.refusals import Refusal
+from countersign.changes.ledger import Collected, Effect, Ledger, Targets
+from countersign.changes.rows import Delta, Place
+from countersign.db.commands import ROLLBACK, Command, entry_point
+from countersign.db.quoting import array, identifier, literal
+
+
+@entry_point
+def collect_rows(max_bytes: int) -> Collected: ...
+
+
+@entry_point
+def fired_triggers(writes: list[tuple[int, str]]) -> list[str]: ...
+
+
+class Run(Ledger):
+    """For use inside call.transaction(). `recovery` is the command that gets the worker out of a failed statement."""
+
+    def __init__(self, call: Call, recovery: Command[None] = ROLLBACK) -> None:
+        super().__init__(call)
+        self.recovery = recovery
+        self.row_limit = call.limit("write_rows")
+        self.may_defer = False  # whether a table that it has written has a trigger or constraint that can wait
+        self._room = call.limit("write_bytes")
+
+    def make_room(self, rows: int) -> None:
+        """For the undo of that many rows, whatever the limits have become. It may write each more than once."""
+        self.row_limit = max(self.call.limit("write_rows"), rows)
+        self._room = 2 * self.call.limit("write_bytes")
+
+    def ask(self, sql: str) -> bytes:
+        return self.call.worker.ask(self.call.as_person("value", sql), seconds=self.call.seconds("write_seconds"))
+
+    def execute(
+        self,
+        sql: str,
+        targets: Targets,
+        watched: Callable[[Delta], bool] = lambda delta: False,
+        checks: Sequence[Command[object]] = (),
+        withhold: bool = False,
+    ) -> Effect:
+        """Watched rows must be ones that the agent may see; or, with `withhold`, the others lose their cells."""
+        room = self._room
+        effect = self._execute(sql, targets, checks)
+        rows = [delta for delta in effect.deltas if watched(delta)]
+        unseen: set[Place] = set()
+        if before := {delta.old.place for delta in rows if delta.old}:
+            # Only the table as it was can say whether those rows were within the filter. So look, and run again.
+            self.take_back()
+            unseen = self._unseen(rows, "old", withhold)
+            self._room = room
+            effect = self._execute(sql, targets, [])
+            rows = [delta for delta in effect.deltas if watched(delta)]
+            if {delta.old.place for delta in rows if delta.old} != before:
+                raise Refusal("locked", "The rows changed while they were being checked.", "Try again in a moment.")
+        unseen |= self._unseen([d for d in rows if withhold or (d.entry and d.entry.row_filter)], "new", withhold)
+        for delta in rows if unseen else ():
+            if any(row and row.place in unseen for row in (delta.old, delta.new)):
+                delta.withhold()
+        return effect
+
+    def take_back(self) -> None:
+        """Rolls back the last statement."""
+        self.call.worker.send(Command("ROLLBACK TO statement"), Command("RELEASE statement"))
+
+    def keep(self) -> None:
+        """Ends the last statement's savepoint, which takes a place in the lock table that the application shares."""
+        self.call.worker.send(Command("RELEASE statement"))
+
+    def set_constraints(self, timing: str) -> None:
+        """Only while no deferred trigger is waiting, since it would fire as the worker."""
+        self.call.worker.send(Command(f"SET CONSTRAINTS ALL {timing}"))
+
+    def fire_deferred(self) -> Effect:
+        """Fires the deferred triggers now, as the person. At COMMIT they would fire as the worker, uncaptured."""
+        return self._execute("SET CONSTRAINTS ALL IMMEDIATE", {}, [])
+
+    def fired_triggers(self, effects: list[Effect]) -> list[str]:
+        writes = {write for effect in effects for write in effect.writes}
+        return self.call.ask(fired_triggers(list(writes)))
+
+    def _execute(self, sql: str, targets: Targets, checks: Sequence[Command[object]]) -> Effect:
+        call, worker = self.call, self.call.worker
+        counters = {"countersign.row_limit": self.row_limit, "countersign.direct_rows": 0, "countersign.other_rows": 0}
+        collect = collect_rows(self._room)
+        results = worker.send(
+            *checks,
+            Command("SAVEPOINT statement"),
+            configure(counters),
+            call.as_person("execute", sql),
+            collect,
+            seconds=call.seconds("write_seconds"),
+        )
+        collected = collect.read(results[-1].get_value(0, 0))
+        self._room -= collected.bytes
+        self.may_defer |= collected.deferrable
+        if self._room < 0:
+            raise Refusal(
+                "too_large",
+                f"The rows of this change hold more than {call.limit('write_bytes'):,} bytes.",
+                "Change fewer rows at a time.",
+            )
+        return self.account(collected, targets)
+
+    def _unseen(self, deltas: list[Delta], side: str, tolerated: bool) -> set[Place]:
+        """The rows that the filter or row-level security keeps from the agent."""
+        by_table: dict[int, set[Place]] = defaultdict(set)
+        for delta in deltas:
+            if row := getattr(delta, side):
+                by_table[delta.subject.oid].add(row.place)
+        for oid, places in by_table.items():
+            entry = self.entry(oid)
+            assert entry is not None
+            ctids = literal(array(ctid for _, ctid in places))
+            seen = self.ask(
+                "SELECT pg_catalog.json_agg(pg_catalog.json_build_array(tableoid::bigint, ctid))"
+                f" FROM {entry.name} AS {identifier(entry.filter_alias)}"
+                f" WHERE ctid = ANY ({ctids}::pg_catalog.tid[]) AND ({entry.row_filter or 'true'})"
+            )
+            places -= msgspec.json.decode(seen or "[]", type=set[Place])
+            if places and not tolerated:
+                raise Refusal(
+                    "out_of_scope",
+                    f"The change reaches rows of {entry.name} that are outside your scope.",
+                    "Ask your person to make this change.",
+                )
+        return set().union(*by_table.values())

@@ -1,0 +1,160 @@
+"""Shows an outcome as the agent's scope allows."""
+
+import itertools
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from countersign.calls.tools import Reply
+from countersign.changes import compare
+from countersign.changes.action import action_of
+from countersign.changes.ledger import Counts
+from countersign.changes.perform import Outcome
+from countersign.changes.rows import Delta, Row
+from countersign.proposals import previews
+from countersign.statements.prepare import Statement
+
+_GROUPS = 20
+_PAST = {"insert": "inserted", "update": "updated", "delete": "deleted"}
+
+
+def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]) -> Reply:
+    """Of a masked outcome, with every row."""
+    statements, cascades, warnings = [], [], []
+    for number, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True), 1):
+        own: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = {}
+        cascaded: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = defaultdict(list)
+        for target in statement.targets:
+            own[target.verb, target.entry.name] = []
+            if target.unconditional:
+                warnings.append(
+                    previews.warning(
+                        "no_where", f"Statement {number} has no WHERE: it reaches every row of {target.entry.name}."
+                    )
+                )
+        for delta in effect.deltas:
+            row = (delta, compare.changed(statement, delta))
+            if delta.origin == "cascade":
+                cascaded[delta.event.upper(), delta.subject.name].append(row)
+            elif delta.origin == "direct":
+                own.setdefault(_heading(statement, delta), []).append(row)
+        if not any(own.values()) and statement.targets:
+            warnings.append(previews.warning("nothing_matches", f"Statement {number} matches no row."))
+        statements += [section(number, *heading, rows) for heading, rows in own.items()]
+        cascades += [section(number, *heading, rows) for heading, rows in cascaded.items()]
+    count, action = outcome.row_count, action_of(outcome.statements)
+    if action and not count:
+        warnings.append(previews.warning("nothing_matches", f"{action.name} changes no row."))
+    if expected_rows is not None and expected_rows != count:
+        warnings.append(
+            previews.warning(
+                "expected_rows_differs", f"The agent expected {expected_rows} rows, and the change has {count}."
+            )
+        )
+    if not undo["possible"]:
+        warnings.append(previews.warning("not_undoable", f"This change can't be undone. {undo['reason']}"))
+    shown = _assemble(statements, cascades, outcome.triggers, outcome.side_effects, outcome.deltas, undo)
+    shown |= {"row_count": count, "expected_rows": expected_rows, "warnings": warnings}
+    return shown | previews.labelled(action.details) if action else shown
+
+
+def _heading(statement: Statement, delta: Delta) -> tuple[str, str]:
+    targets = [target for target in statement.targets if target.entry.oid == delta.subject.oid]
+    verbs = [target.verb for target in targets if delta.event in target.events] + [target.verb for target in targets]
+    return verbs[0] if verbs else delta.event.upper(), delta.subject.name
+
+
+def of_undo(deltas: list[tuple[int, Delta]], triggers: list[str], side_effects: Counts, undo: dict[str, Any]) -> Reply:
+    """Each row comes with the number of the statement that it reverses."""
+    sections: dict[str, list[Reply]] = {"direct": [], "cascade": []}
+    for number, (_, pairs) in enumerate(itertools.groupby(deltas, lambda pair: pair[0]), 1):
+        groups = defaultdict(list)
+        for _, delta in pairs:
+            changed = [name for name in delta.written if name not in delta.new_masks]
+            groups[delta.origin, delta.event.upper(), delta.subject.name].append((delta, changed))
+        for (origin, verb, table), rows in groups.items():
+            sections[origin].append(section(number, verb, table, rows))
+    return _assemble(sections["direct"], sections["cascade"], triggers, side_effects, [d for _, d in deltas], undo)
+
+
+def _assemble(
+    statements: list[Reply],
+    cascades: list[Reply],
+    triggers: list[str],
+    side_effects: Counts,
+    deltas: list[Delta],
+    undo: dict[str, Any],
+) -> Reply:
+    return previews.blank(undo) | {
+        "row_count": sum(part["row_count"] for part in statements + cascades),
+        "statements": statements,
+        "cascades": cascades,
+        "triggers": triggers,
+        "side_effects": [
+            {"table": table} | {_PAST[event]: count for event, count in events.items()}
+            for table, events in sorted(side_effects.items())
+        ],
+        "filled_at_confirm": sorted(
+            {f"{d.subject.name}.{name}" for d in deltas for name in _visible(d, d.written) if name in d.new_masks}
+        ),
+    }
+
+
+def section(number: int, verb: str, table: str, deltas: list[tuple[Delta, list[str]]]) -> Reply:
+    """One statement's rows in one table, each given with its changed columns."""
+    shown = [(delta, changed) for delta, changed in deltas if delta.entry and delta.entry.read]
+    rows = [_row(delta, changed) for delta, changed in shown if changed or delta.event != "update"]
+    edits = Counter(
+        msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] and row["after"]
+    )
+    groups = [
+        (msgspec.json.decode(edit, type=list[msgspec.Raw]), count)
+        for edit, count in edits.most_common(_GROUPS)
+        if count > 1
+    ]
+    return {
+        "statement": number,
+        "verb": verb,
+        "table": table,
+        "row_count": len(deltas),
+        "unchanged": len(shown) - len(rows),
+        "withheld": len(deltas) - len(shown),
+        "groups": [{"row_count": count, "before": before, "after": after} for (before, after), count in groups],
+        "rows": rows,
+    }
+
+
+def _row(delta: Delta, changed: list[str]) -> Reply:
+    names = _visible(delta, changed if delta.event == "update" else list(delta.subject.by_name))
+    first, masks = (delta.old, delta.old_masks) if delta.old else (delta.new, delta.new_masks)
+    key = delta.subject.key if delta.key_is_visible else []
+    row = {
+        "key": dict.fromkeys(key) | (_cells(first, masks, key) or {}),
+        "before": _cells(delta.old, delta.old_masks, names),
+        "after": _cells(delta.new, delta.new_masks, names),
+    }
+    if not key and delta.event == "update":
+        row["row"] = _cells(delta.old, delta.old_masks, _visible(delta, list(delta.subject.by_name)))
+    return row | ({"new_row": delta.new_row} if delta.new_row and not delta.old else {})
+
+
+def _cells(row: Row | None, masks: dict[str, str], names: list[str]) -> dict[str, Any] | None:
+    """A filled cell is left out: the dry run's value is not the one that will be saved."""
+    if row is None:
+        return None
+    shown = row.shown
+    return {name: masks.get(name) or shown[name] for name in names if masks.get(name) != compare.FILLED}
+
+
+def _visible(delta: Delta, names: list[str]) -> list[str]:
+    """A virtual column has no value in a trigger, where the rows were captured."""
+    columns = delta.table.by_name
+    return [name for name in names if delta.entry and name in delta.entry.read and not columns[name].virtual]
+
+
+def as_committed(delta: Delta) -> dict[str, Any]:
+    """A row for row_history."""
+    names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
+    before, after = (row and {name: row.shown[name] for name in names} for row in (delta.old, delta.new))
+    return {"verb": delta.event.upper(), "before": before, "after": after}

@@ -1,0 +1,49 @@
+"""Declares the tools for changing rows, and for taking changes back."""
+
+from countersign.calls.tools import APPROVERS, PROPOSERS, Access, Argument, Tool
+from countersign.changes import history, kind
+from countersign.changes.undo import requests
+from countersign.policy import limits
+
+TOOLS = [
+    Tool(
+        kind.propose_write,
+        PROPOSERS,
+        "Propose INSERT, UPDATE, DELETE or MERGE statements as one change, and get a preview of the rows. "
+        "Nothing is saved unless the reply's state is committed; its `next` says what to do.",
+        "`pending_id`, `state`, `expires_at`, `needs_approver`, `next` and the fields of a preview",
+        (
+            Argument("summary", "What changes and why, for a person to read.", characters=limits.SUMMARY_CHARACTERS),
+            Argument("sql", "The statements, separated by semicolons."),
+            Argument("expected_rows", "How many rows you expect to change.", "bigint", "NULL"),
+        ),
+    ),
+    Tool(
+        requests.undo_write,
+        Access("writers", approvers=True, effect="destroys", switch="writes"),
+        "Undo a committed change exactly, or change nothing if its rows have been edited since.",
+        "`row_count`, `not_restored`; or, for a change that needed an approver, the `pending_id` of a waiting undo",
+        (Argument("undo_id", "The id that the commit returned."),),
+    ),
+    Tool(
+        requests.undo_since,
+        Access("none", approvers=True, effect="destroys"),
+        "Undo one agent's changes since a time, newest first, and list those that can't be.",
+        "`undone` and `conflicts`, each a list of changes",
+        (
+            Argument("agent", "The agent's name.", characters=300),
+            Argument("since", "The time of the first change to undo.", "timestamptz"),
+            Argument("dry_run", "Only say what would happen.", "boolean", "false"),
+        ),
+    ),
+    Tool(
+        history.row_history,
+        APPROVERS,
+        "Tell what agents have done to one row, oldest first.",
+        "`history`",
+        (
+            Argument("table_name", "The table, named as in SQL.", characters=300),
+            Argument("key", 'The row\'s key, as in {"id": 7}.', "jsonb", characters=10_000),
+        ),
+    ),
+]

@@ -1,0 +1,151 @@
+"""Takes a change back, statement by statement in reverse, with triggers and foreign keys on.
+
+Nothing is read beforehand. The inverse is run, and the rows that it captures show what it overwrote: if that is not
+what the change left, the caller rolls back. So no write can slip in between a check and the undo.
+"""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from countersign.changes.ledger import Effect, Targets, uncaptured
+from countersign.changes.rows import Delta
+from countersign.changes.run import Run
+from countersign.changes.snapshots import Change, Snapshot, not_undoable
+from countersign.changes.undo import conflicts, inverse
+from countersign.changes.undo.matching import Matcher
+from countersign.changes.undo.tracking import Residue, Tracked
+from countersign.db.errors import Overdue, ServerError
+
+_CORRECTIONS = 3
+
+
+class _Collision(Exception):
+    def __init__(self, error: ServerError) -> None:
+        self.error = error
+
+
+class Reversal:
+    def __init__(self, run: Run, change: Change, residue: Residue | None, within_filters: bool = False) -> None:
+        """With no residue it is a rehearsal, which finds the change's stamps. A real undo is held to those."""
+        self.run, self.change, self.residue = run, change, residue or Residue([])
+        self.effects: list[Effect] = []
+        self.tracked: list[Tracked] = []
+        self.not_restored: list[str] = []
+        self._rehearsal = residue is None
+        self._matcher = Matcher(run, change, self.residue)
+        self._filtered = {s.relation for s in change.snapshots if s.origin != "trigger"} if within_filters else set()
+
+    def perform(self) -> None:
+        self.run.make_room(len(self.change.snapshots))
+        self.run.set_constraints("DEFERRED")
+        statements = [list(group) for _, group in itertools.groupby(self.change.snapshots, lambda s: s.statement)]
+        for snapshots in reversed(statements):
+            self._reverse(snapshots, last=snapshots is statements[0])
+        self.not_restored = sorted(self._lost_cells() | self._lost_tables())
+
+    def _reverse(self, snapshots: list[Snapshot], last: bool) -> None:
+        own = self._matcher.begin(snapshots)
+        self.tracked += own
+        # Keys that cascaded and counters that triggers keep should follow by themselves. What does not is corrected.
+        self._move([r for r in own if r.snapshot.origin == "direct" or (r.snapshot.origin == "cascade" and not r.now)])
+        if last and self.run.may_defer:
+            self._matcher.absorb({}, self._guarded(own, self.run.fire_deferred))
+        elif last:
+            self.run.set_constraints("IMMEDIATE")
+        rows, distance = self._matcher.rows, None
+        for _ in range(_CORRECTIONS):
+            before, distance = distance, [(row, wrong) for row in rows if (wrong := row.wrong) or row.misplaced]
+            if distance == before or not self._move([row for row, _ in distance]):
+                break
+        for row in (row for row in rows if row.now != row.goal or row.lost):
+            if row.misplaced:
+                raise not_undoable(f"A trigger on {row.table.name} keeps a row from being restored.")
+            row.note_losses()
+            self.residue.record(row)
+            if self._rehearsal:
+                self.change.stamps[row.table.oid].update(row.wrong)
+
+    def _move(self, rows: list[Tracked]) -> bool:
+        """False if there is nothing that it could set right."""
+        moves = {}
+        for row in rows:
+            stamps = self.change.stamps[row.table.oid]
+            columns = tuple(name for name in row.wrong if name not in stamps and row.table.by_name[name].settable)
+            if columns or row.misplaced:
+                match = self._matcher.columns(row.table), self._matcher.stamps(row)
+                moves[row] = inverse.Move(row.table, row.now, row.goal, columns, *match)
+        try:
+            if moves:
+                self._apply(moves)
+        except _Collision as collision:
+            if len(moves) == 1:
+                raise conflicts.violation(self.run, list(moves), collision.error) from None
+            # Values that shifted along a unique index can go back only in the reverse of their order.
+            self.run.take_back()
+            deadline = time.monotonic() + self.run.call.seconds("write_seconds")
+            for row, move in reversed(moves.items()):
+                if time.monotonic() > deadline:
+                    raise Overdue from None
+                if row.now == move.now and self._move([row]):
+                    self.run.keep()
+        return bool(moves)
+
+    def _apply(self, moves: dict[Tracked, inverse.Move]) -> None:
+        targets: Targets = defaultdict(set)
+        for move in moves.values():
+            targets[move.table.oid].add(move.event)
+        moved, effect = list(moves), Effect()
+        if sql := inverse.statement(self.run, list(moves.values())):
+            effect = self._guarded(moved, lambda: self.run.execute(sql, targets, self._is_filtered), retry=True)
+        self._matcher.absorb({row: move.place for row, move in moves.items()}, effect)
+
+    def _is_filtered(self, delta: Delta) -> bool:
+        own = delta.table.oid in self._filtered and delta.origin != "trigger"
+        return bool(own and delta.entry and delta.entry.row_filter)
+
+    def _guarded(self, rows: list[Tracked], action: Callable[[], Effect], retry: bool = False) -> Effect:
+        try:
+            effect = action()
+        except ServerError as error:
+            if retry and error.state in ("23505", "23P01"):
+                raise _Collision(error) from None
+            if error.state.startswith("23"):
+                raise conflicts.violation(self.run, rows, error) from None
+            if error.state == "CS001":
+                reason = "other rows now depend on it"
+                raise conflicts.refusal([conflicts.of_row(self.run, row, reason) for row in rows]) from None
+            raise
+        self.effects.append(effect)
+        return effect
+
+    def _lost_cells(self) -> set[str]:
+        lost = set()
+        for row in (row for row in self._matcher.rows if row.now and row.lost):
+            table, entry = row.table, self.run.entry(row.snapshot.subject)
+            if set(row.wrong) - self.change.stamps[table.oid]:
+                raise not_undoable(
+                    f"Rows of {table.name} would not come back as they were, though the rehearsal said so."
+                )
+            if set(row.wrong) & {*self.change.assigned[table.oid], *table.key}:
+                raise not_undoable(
+                    f"A value that the change set in {table.name} can't be set back: a trigger overrides it, or "
+                    f"{self.run.call.agent.person} may not update its column."
+                )
+            name = entry.name if entry else table.name
+            lost |= {f"{name}.{column if entry and column in entry.read else '*'}" for column in row.lost}
+        return lost
+
+    def _lost_tables(self) -> set[str]:
+        """Of tables that only triggers write, there are counts and no snapshots. Those still show what is amiss."""
+        undone, lost = uncaptured(self.effects), set()
+        for table in sorted({*undone, *self.change.uncaptured}):
+            did, back = Counter(self.change.uncaptured.get(table, {})), undone[table]
+            if did["delete"] > back["insert"]:
+                raise not_undoable(f"A trigger deletes rows of {table}, and none brings them back.")
+            if back["delete"] - back["insert"] > max(0, did["insert"] - did["delete"]):
+                raise conflicts.refusal([conflicts.of_stranger(table)])
+            if (did["update"] and not back) or (back["update"] and not did):
+                lost.add(f"{table}.*")
+        return lost

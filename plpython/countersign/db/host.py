@@ -1,0 +1,37 @@
+"""What the engine needs from the process that it runs in. Each way into Countersign implements this, in hosts/."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple, Protocol
+
+from psycopg import pq
+
+
+class Credentials(NamedTuple):
+    """How the worker logs in, and the secret that the entry points demand."""
+
+    database: str
+    role: str
+    password: str
+    secret: bytes
+
+
+class Host(Hashable, Protocol):
+    def credentials(self) -> Credentials: ...
+
+    def connect(self, credentials: Credentials) -> pq.abc.PGconn:
+        """Opens the worker's connection with connecting.open_connection(), to the database that is guarded."""
+
+    def notice_interrupts(self) -> None:
+        """Raises Interrupted if the caller has cancelled or gone."""
+
+    def limit_memory(self, pid: int, megabytes: int) -> None: ...
+
+    def cancel(self, pid: int) -> None: ...
+
+    def terminate(self, pid: int) -> None: ...
+
+    def log(self, message: str) -> None:
+        """For the administrator. The caller must not be able to read it."""
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        """For the doctor: what is wrong with the host's own files, each with its fix."""

@@ -1,0 +1,138 @@
+"""What the database tells the door about agents and tables."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from countersign.db.names import split_names
+from countersign.db.quoting import identifier
+
+# Of the settings that ALTER ROLE gave the person, those that shape what a statement means. Custom ones count too.
+CARRIED_SETTINGS = {"timezone", "default_text_search_config", "lc_time", "lc_numeric", "search_path"}
+
+
+class Agent(msgspec.Struct, dict=True):
+    id: int
+    name: str
+    person: str
+    person_oid: int
+    person_usable: bool
+    scope_oid: int | None
+    email: str | None
+    write_mode: str
+    limits: dict[str, Any]
+    options: dict[str, Any]
+    revision: int
+    retired: bool
+    stuck: bool
+    key: str
+    person_settings: list[str]
+    spent: dict[str, int]
+
+    @cached_property
+    def _all_settings(self) -> dict[str, str]:
+        pairs = (setting.partition("=") for setting in self.person_settings)
+        own = {name.lower(): value for name, _, value in pairs if "." in name or name.lower() in CARRIED_SETTINGS}
+        return {**own, **self.options["settings"]}
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        return {name: value for name, value in self._all_settings.items() if name != "search_path"}
+
+    @cached_property
+    def schemas(self) -> list[str]:
+        """The person's search path. The built-ins always come first."""
+        names = split_names(self._all_settings.get("search_path", '"$user", public'))
+        own = [self.person if name == "$user" else name for name in names if not name.startswith("pg_")]
+        return ["pg_catalog", *own]
+
+    @cached_property
+    def search_path(self) -> str:
+        # Left unnamed, pg_catalog is still searched first, and current_schema is the person's.
+        return ", ".join([*map(identifier, self.schemas[1:]), "pg_temp"])
+
+
+class Standing(msgspec.Struct):
+    switched_off: list[str]
+    agent: Agent | None
+    approver: bool
+    options: dict[str, Any]
+
+
+class Entry(msgspec.Struct):
+    """One table of an agent's scope."""
+
+    id: int
+    oid: int
+    name: str
+    schema: str
+    kind: str
+    has_children: bool
+    row_security: bool
+    read: list[str]
+    hidden: list[str]
+    insert: list[str]
+    update: list[str]
+    delete: bool
+    key: list[str]  # given only for a restricted table
+    row_filter: str | None
+    filter_alias: str
+    gate: bool
+    hold_dry_run: bool
+    problem: str | None
+
+    @property
+    def restricted(self) -> bool:
+        return bool(self.hidden or self.row_filter)
+
+    def allows(self, verb: str) -> bool:
+        return bool(getattr(self, verb))
+
+    def visible(self, verb: str) -> list[str]:
+        """The columns that the agent may use in this way, and may be told of."""
+        return [name for name in getattr(self, verb) if name in self.read]
+
+
+class Column(msgspec.Struct):
+    name: str
+    type: str
+    generated: bool
+    settable: bool
+    temporal: bool
+    identity: bool
+    default: str | None
+    virtual: bool = False
+
+
+class ForeignKey(msgspec.Struct):
+    columns: list[str]
+    parent: int
+    parent_columns: list[str]
+    follows_delete: bool
+    follows_update: bool
+
+
+class Table(msgspec.Struct, dict=True):
+    """A table as the catalog has it now."""
+
+    oid: int
+    name: str
+    partitioned: bool
+    root: int
+    lineage: list[int]
+    key: list[str]
+    foreign_keys: list[ForeignKey]
+    obstacle: str | None
+    row_security: bool
+    writes_unseen_rows: bool
+    columns: list[Column]
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def own_rows(self) -> str:
+        """For a FROM clause: the table with its partitions, but not its inheritance children."""
+        return self.name if self.partitioned else f"ONLY {self.name}"

@@ -1,0 +1,18 @@
+"""Names as people type them, in a policy or in a tool's argument."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+def split_names(text: str, separator: str = ",") -> list[str]:
+    """Reads names as SQL does: a quoted one as it is, any other with its ASCII letters in lower case."""
+    found = re.findall(rf'"((?:[^"]|"")+)"|([^\s"{separator}]+)', text)
+    return [quoted.replace('""', '"') or bare.encode().lower().decode() for quoted, bare in found]
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to put before a hint, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.7)
+    return f"Did you mean {' or '.join(by_folded[match] for match in near)}? " if near else ""

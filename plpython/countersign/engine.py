@@ -1,0 +1,102 @@
+"""The way of every call, from top to bottom: log it, admit it, hand it to its tool, and record how it ended.
+
+The engine is ordinary Python. A host (see hosts/) tells it who is calling and lets it reach the database.
+"""
+
+import hmac
+import time
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from countersign import registry
+from countersign.admin import operations
+from countersign.admin.state import Administration
+from countersign.calls import admission, arguments, failures, usage
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply, Tool
+from countersign.db.errors import Interrupted, Overdue, ServerError, Unavailable
+from countersign.db.host import Host
+from countersign.db.session import Session
+from countersign.db.worker import Worker
+
+_WORKER_TROUBLE = (Unavailable, ServerError, Overdue)
+
+
+class Engine:
+    """Serves one call at a time, over one worker."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._worker = host, Worker(host)
+        self._cached: dict[str, usage.Opened] = {}  # by caller: the last call that was sent a standing
+
+    def call(self, caller: str, tool: str, given: Mapping[str, bytes | None]) -> Reply:
+        """`caller` is a role that the host has authenticated, and each argument is UTF-8 text. A refusal is a reply."""
+        try:
+            return self._serve(self._open(caller, registry.REGISTRY.tools[tool], given), given)
+        except _WORKER_TROUBLE as error:
+            self._worker.close()
+            self._host.log(f"{tool} by {caller!r} is unavailable: {error}")
+            return failures.unavailable().reply()
+
+    def administer(self, session: Session, operation: str, given: Mapping[str, Any]) -> Reply:
+        admin = Administration(session, self._host, registry.LIMITS, registry.POLICY_PARTS)
+        return operations.perform(admin, operation, given)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _open(self, caller: str, tool: Tool, given: Mapping[str, bytes | None]) -> Call:
+        """Commits the usage row before anything else is done, so that nothing which follows can escape the log."""
+        started, worker = time.monotonic(), self._worker
+        worker.connect()
+        values = [given.get(argument.name) for argument in tool.arguments]
+        digest = hmac.digest(worker.secret, msgspec.msgpack.encode([tool.name, values]), "sha256")[:16].hex()
+        # Reuse the caller's cached standing while the policy is unchanged. The budgets in the cache are out of date,
+        # so only the read, which spends none and is by far the commonest call, can use it.
+        cached = self._cached.get(caller) if tool.name == "run_sql" else None
+        command = usage.open_call(caller, tool.name, digest, cached.version if cached else None)
+        opened = worker.ask(command, interruptible=False)
+        if opened.standing:
+            cached = self._cached[caller] = opened
+        assert cached and cached.standing
+        by_agent = cached.standing.agent is not None
+        return Call(
+            tool, caller, by_agent, cached.standing, worker, usage.Usage(opened.row, started), registry.REGISTRY
+        )
+
+    def _serve(self, call: Call, given: Mapping[str, bytes | None]) -> Reply:
+        tool = call.tool
+        try:
+            admission.admit(call.standing, tool)
+            reply: Reply = {"ok": True} | tool.handler(call, *arguments.read(tool, given))
+        except Interrupted:
+            self._record(call, Refusal("timeout", "The caller cancelled.", ""))
+            raise
+        except Exception as error:
+            refusal = failures.general(error)
+            if refusal is None:
+                self._host.log(f"{tool.name} by {call.caller!r} failed: {traceback.format_exc()}")
+                refusal = failures.unavailable()
+            self._record(call, refusal)
+            return refusal.reply()
+        self._record(call, None)
+        return reply
+
+    def _record(self, call: Call, refusal: Refusal | None) -> None:
+        """Completes the usage row, unless the call's own commit has, and leaves the worker clean for the next call."""
+        worker = self._worker
+        commands = [] if call.usage.recorded else [call.completion(refusal)]
+        if worker.stuck_pid and call.standing.agent:
+            commands.append(usage.note_stuck(worker.stuck_pid, call.agent.id))
+        worker.stuck_pid = None
+        try:
+            worker.conclude(*commands)
+        except _WORKER_TROUBLE:
+            if commands:
+                worker.close()
+                worker.connect()
+                worker.conclude(*commands)

@@ -1,0 +1,32 @@
+"""Which tables and columns are an agent's own."""
+
+import msgspec
+
+from countersign.calls.call import Call, Hooks
+from countersign.db.commands import entry_point
+from countersign.db.model import Entry
+
+
+class Built(msgspec.Struct):
+    tables: list[int]  # all that it built and that still stand in its build schema
+    columns: list[str]  # of the one table that was asked about
+
+
+@entry_point
+def own_builds(agent: int, build_schema: str | None, target: int | None) -> Built: ...
+
+
+def built(call: Call, entry: Entry | None = None) -> Built:
+    schema = call.agent.options.get("build_schema")
+    return call.ask(own_builds(call.agent.id, schema, entry.oid if entry else None))
+
+
+def owns_table(call: Call, entry: Entry) -> bool:
+    """It built the table, and the policy has not narrowed what it may do there."""
+    whole = entry.delete and entry.insert == entry.update == entry.read and not entry.restricted
+    return whole and entry.oid in built(call).tables
+
+
+class OwnTables(Hooks):
+    def owns(self, call: Call, entry: Entry) -> bool:
+        return owns_table(call, entry)

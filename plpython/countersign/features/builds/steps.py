@@ -1,0 +1,151 @@
+"""Takes a build's SQL through every check that needs no run, and gives the steps to take."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.model import Entry
+from countersign.features.builds import expressions, guests, ownership, shapes
+from countersign.features.builds.subjects import Subject, Subjects, not_own
+from countersign.statements.edits import Edits, Source
+from countersign.statements.parse import Node, descendants, parse, strings, unwrap
+
+MOST_TABLES = 100
+# Each takes locks, even in a dry run, out of a table of locks that the whole server shares.
+MOST_CONSTRAINTS = 200
+
+
+@dataclass
+class Drop:
+    entry: Entry
+    own: bool
+    column: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.entry.name + (f".{self.column}" if self.column else "")
+
+
+@dataclass
+class Step:
+    verb: str
+    sql: str
+    subjects: list[Subject]
+    added: list[str] = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)
+
+    @property
+    def own(self) -> bool:
+        return all(subject.own for subject in self.subjects)
+
+
+def steps_of(call: Call, sql: str) -> list[Step]:
+    size, most = len(sql.encode()), call.limit("sql_bytes")
+    if size > most:
+        raise Refusal("too_large", f"The SQL is {size:,} bytes, and the limit is {most:,}.", "Split the build.")
+    parsed, most = parse(sql), call.limit("statements")
+    if not parsed:
+        raise Refusal("invalid_sql", "The SQL holds no statement.", "Send a statement.")
+    if len(parsed) > most:
+        raise Refusal("too_large", f"The build has {len(parsed)} statements, and the limit is {most}.", "Split it.")
+    for tree, _, _ in parsed:
+        shapes.check(tree)
+    if sum(_constraints(tree) for tree, _, _ in parsed) > MOST_CONSTRAINTS:
+        raise Refusal(
+            "too_large", f"The build has more than {MOST_CONSTRAINTS} constraints, defaults and serials.", "Split it."
+        )
+    reader, source = _Reader(call), Source(sql)
+    steps = [
+        reader.step(tree, Edits(source, source.tokens[source.at(start)].start, end)) for tree, start, end in parsed
+    ]
+    for name, times in Counter(drop.name for step in steps for drop in step.drops).items():
+        if times > 1:  # the preview has one count for each name
+            raise Refusal("statement_not_allowed", f"The build drops {name} more than once.", "Drop it once.")
+    growth = sum((step.verb == "CREATE TABLE") - (step.verb == "DROP TABLE") * len(step.drops) for step in steps)
+    if growth > 0 and len(ownership.built(call).tables) + growth > MOST_TABLES:
+        raise Refusal("too_large", f"You may have {MOST_TABLES} built tables.", "Drop one that you no longer need.")
+    return steps
+
+
+def _constraints(tree: Node) -> int:
+    serials = sum(strings(node["names"])[-1] in expressions.SERIALS for node in descendants(tree, "typeName"))
+    return serials + len(list(descendants(tree, "Constraint")))
+
+
+class _Reader:
+    def __init__(self, call: Call) -> None:
+        self.call, self.subjects = call, Subjects(call)
+
+    def step(self, tree: Node, edits: Edits) -> Step:
+        kind, node = unwrap(tree)
+        if kind == "DropStmt":
+            return self._drop_tables(node)
+        relation, commands = node["relation"], [command["AlterTableCmd"] for command in node.get("cmds", [])]
+        columns = [part["ColumnDef"] for part in node.get("tableElts", []) if "ColumnDef" in part]
+        columns += [command["def"]["ColumnDef"] for command in commands if "def" in command]
+        dropped = [command["name"] for command in commands if "name" in command]
+        subject = self.subjects.create(relation, columns) if kind == "CreateStmt" else self.subjects.find(relation)
+        if kind == "IndexStmt":
+            self._check_index(subject, node)
+        elif columns and not subject.own:
+            guests.require_open(self.call, subject)
+            guests.require_no_copying(self.call, subject)
+        facts, plain = expressions.vet_names(self.call, tree), expressions.vet_types(self.call, tree)
+        for column in columns if not subject.own else ():
+            shapes.check_guest_column(subject.name, column, plain)
+            guests.require_unused(self.call, subject, column["colname"])
+        _write_name(edits, relation, subject)
+        for parent in descendants(tree, "pktable"):
+            _write_name(edits, parent, self.subjects.parent(parent))
+        _leave_out_conditions(edits, [node["relation"]["location"], *(column["location"] for column in columns)], node)
+        sql = edits.render(for_check=False).strip()
+        drops = [self._drop_column(subject, name) for name in dropped]
+        subject.columns |= expressions.vet_calls(self.call, sql, facts, subject.columns)
+        if not subject.columns and subject.own:
+            raise Refusal("statement_not_allowed", f"{subject.name} would have no column.", "Drop the table instead.")
+        verb = {"CreateStmt": "CREATE TABLE", "IndexStmt": "CREATE INDEX"}.get(kind, "ALTER TABLE")
+        return Step(verb, sql, [subject], [column["colname"] for column in columns], drops)
+
+    def _check_index(self, subject: Subject, node: Node) -> None:
+        if not subject.own:
+            raise not_own(subject.name, "indexed")
+        if "idxname" in node:
+            self.subjects.new_name(node["idxname"])
+
+    def _drop_tables(self, node: Node) -> Step:
+        step = Step("DROP TABLE", "", [])
+        for item in node["objects"]:
+            *schema, name = strings(item["List"]["items"])
+            subject = self.subjects.find({"relname": name} | ({"schemaname": schema[-1]} if schema else {}))
+            if not (subject.own and subject.entry):
+                raise not_own(subject.name, "dropped")
+            if subject not in step.subjects:
+                step.subjects.append(subject)
+                step.drops.append(Drop(subject.entry, own=True))
+        step.sql = f"DROP TABLE {', '.join(subject.name for subject in step.subjects)}"
+        return step
+
+    def _drop_column(self, subject: Subject, name: str) -> Drop:
+        entry = subject.entry
+        if not (entry and name in ownership.built(self.call, entry).columns and name in entry.update):
+            raise not_own(f"{subject.name}.{name}", "dropped")
+        if not subject.own:
+            guests.require_open(self.call, subject)
+        subject.columns.pop(name, None)
+        return Drop(entry, subject.own, name)
+
+
+def _write_name(edits: Edits, relation: Node, subject: Subject) -> None:
+    first = edits.source.at(relation["location"])
+    edits.replace(first, edits.source.end_of_name(first), subject.name)
+
+
+def _leave_out_conditions(edits: Edits, positions: list[int], node: Node) -> None:
+    """With IF NOT EXISTS, what was there already would pass for the agent's work. Without it, that is an error."""
+    source = edits.source
+    for index in map(source.at, positions):
+        if "idxname" in node:
+            index = max(at for at in range(index) if source.name(at) == "ON") - 1
+        if [source.name(at) for at in range(index - 3, index)] == ["IF_P", "NOT", "EXISTS"]:
+            edits.replace(index - 3, index - 1, "")

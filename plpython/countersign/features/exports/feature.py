@@ -1,0 +1,41 @@
+"""Declares the feature: its tools, and all else that it adds to the core."""
+
+from countersign.calls.tools import AGENTS, EVERYONE, Access, Argument, Tool
+from countersign.features.exports import policy, saving
+from countersign.features.feature import Feature
+from countersign.policy.limits import Limit
+
+_EXPORT_ID = Argument("export_id", "The id that export_csv returned.")
+
+_TOOLS = [
+    Tool(
+        saving.export_csv,
+        AGENTS,
+        "Save all the rows of one SELECT as a CSV file, and get a link for your person to download it. "
+        "A result past export_rows is refused.",
+        "`export_id`, `row_count`, `columns`, `bytes`, `expires_at`, `link`",
+        (Argument("sql", "One PostgreSQL SELECT."),),
+    ),
+    Tool(
+        saving.fetch_export,
+        EVERYONE,
+        "Get the whole text of an export. If it is only for your person, give them its link instead.",
+        "`csv`, `columns`, `row_count`, `expires_at`",
+        (_EXPORT_ID,),
+    ),
+    Tool(
+        saving.revoke_export,
+        Access(approvers=True, effect="records"),
+        "Erase an export, so that its link stops working.",
+        "`state`",
+        (_EXPORT_ID,),
+    ),
+]
+
+EXPORTS = Feature(
+    "exports",
+    _TOOLS,
+    limits=[Limit("export_rows", 10_000, 0, 1_000_000, "Rows in one export.")],
+    policy=policy.PART,
+    upkeep="maintain_exports",
+)

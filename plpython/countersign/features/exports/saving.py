@@ -1,0 +1,164 @@
+"""export_csv, fetch_export and revoke_export."""
+
+import csv
+import hashlib
+import io
+import secrets
+import uuid
+
+from psycopg import postgres
+
+from countersign.calls import admission
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.calls.usage import Impact
+from countersign.db.commands import BEGIN, entry_point
+from countersign.db.quoting import literal
+from countersign.features import formulas
+from countersign.policy import limits
+from countersign.reads import evidence
+from countersign.reads.select import Columns, checked
+from countersign.statements.prepare import Statement, prepare_read
+
+KEPT_HOURS = 24
+MOST_BYTES = 32 * limits.MEGABYTE
+KEPT_BYTES = 256 * limits.MEGABYTE  # for one agent
+
+# No value of these types is a formula. Any other is text to a spreadsheet.
+_KINDS = {
+    postgres.types[name].oid: kind
+    for kind, names in {
+        "number": "int2 int4 int8 numeric float4 float8 oid",
+        "boolean": "bool",
+        "date": "date",
+        "timestamp": "timestamp",
+        "plain": "timestamptz time timetz uuid money",
+    }.items()
+    for name in names.split()
+}
+_TEXT_TYPES = {postgres.types[name].oid for name in ("text", "varchar")}
+
+
+@entry_point
+def save_export(
+    export: str, agent: int, revision: int, tables_read: dict[str, list[str]], token_digest: str, statement: str,
+    headings: list[Reply], rows_saved: int, content: str, hours: int, room: int,
+) -> Reply | None: ...  # fmt: skip
+
+
+@entry_point
+def export_owner(export: str | None) -> int | None: ...
+
+
+@entry_point
+def find_export(export: str) -> Reply: ...
+
+
+@entry_point
+def erase_export(export: str) -> None: ...
+
+
+def export_csv(call: Call, sql: str) -> Reply:
+    statement, agent = prepare_read(call, sql), call.agent
+    described = checked(call, statement, call.as_person("value", "SELECT"))[0]
+    if not described:
+        raise Refusal("invalid_sql", "The SELECT has no columns.", "Name the columns to export.")
+    columns = [{"name": name, "kind": _KINDS.get(oid, "text")} for name, oid in described]
+    row_count, body = _run(call, statement, described)
+    csv.writer(header := io.StringIO()).writerow(formulas.guard(name) for name, _ in described)
+    text = header.getvalue().removesuffix("\r\n") + "\n" + body
+    export_id, token = str(uuid.uuid4()), secrets.token_urlsafe(32)
+    reads, digest = {entry.name: entry.read for entry in statement.entries}, hashlib.sha256(token.encode()).hexdigest()
+    kept = evidence.keep(call, statement, "An export", {"export_id": export_id, "row_count": row_count, "csv": text})
+    with call.worker.transaction(BEGIN, *kept):
+        saved = call.ask(
+            save_export(
+                export_id,
+                agent.id,
+                agent.revision,
+                reads,
+                digest,
+                sql,
+                columns,
+                row_count,
+                text,
+                KEPT_HOURS,
+                KEPT_BYTES,
+            )
+        )
+        if saved is None:
+            raise Refusal(
+                "too_large",
+                f"With this one, your exports would hold more than {KEPT_BYTES:,} bytes.",
+                "Withdraw one with revoke_export, or wait until one expires.",
+            )
+        call.usage.impact, call.usage.produced_id = Impact(row_count), export_id
+        call.commit()
+    link = f"{call.standing.options.get('web_url', '')}/exports/{token}"
+    return {"export_id": export_id, "row_count": row_count, "columns": columns, "link": link} | saved
+
+
+def fetch_export(call: Call, export_id: str) -> Reply:
+    found = call.ask(find_export(_own_export(call, export_id)))
+    if found["trouble"]:
+        raise Refusal("not_found", found["trouble"], "Export the rows again.")
+    call.usage.impact = Impact(found["export"]["row_count"])
+    return dict(found["export"])
+
+
+def revoke_export(call: Call, export_id: str) -> Reply:
+    with call.worker.transaction(BEGIN, erase_export(_own_export(call, export_id))):
+        call.commit()
+    return {"export_id": as_id(export_id), "state": "revoked"}
+
+
+def _own_export(call: Call, export_id: str) -> str:
+    admission.act_for(call, call.ask(export_owner(as_id(export_id))), "export")
+    call.usage.produced_id = str(as_id(export_id))
+    return call.usage.produced_id
+
+
+def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str]:
+    """Gives the number of rows and their lines. PostgreSQL writes those, since it alone can tell NULL from ''."""
+    most, types = call.limit("export_rows"), [oid for _, oid in described]
+    aliases = [f"c{index}" for index in range(len(types))]
+    # A row's text form is a line of CSV in parentheses, but for its doubled backslashes. A lone backslash
+    # therefore occurs in no row, and can separate them.
+    row = f"ROW({', '.join(map(_cell, aliases, types))})::pg_catalog.text"
+    if len(types) == 1:
+        row = f"""COALESCE(NULLIF({row}, '()'), '("")')"""  # an empty line would be read as no row at all
+    query = f"""
+        SELECT pg_catalog.concat(found, ' ', CASE WHEN pg_catalog.octet_length(lines) <= {MOST_BYTES} THEN lines END)
+        FROM (SELECT pg_catalog.count(*), pg_catalog.string_agg({row}, '\\')
+              FROM (SELECT * FROM ({statement.run_sql}\n) AS q LIMIT {most + 1}) AS q ({", ".join(aliases)})
+        ) AS saved (found, lines)"""
+    answer = checked(call, statement, call.as_person("value", query))[1]
+    count, _, lines = answer.decode().partition(" ")
+    if int(count) > most:
+        raise Refusal(
+            "too_many_rows",
+            f"The result has more than {most:,} rows, which is the limit for one export. Nothing was saved.",
+            "Narrow it with WHERE, or export it in parts.",
+        )
+    if int(count) and not lines:
+        raise Refusal(
+            "too_large", f"The result is larger than {MOST_BYTES:,} bytes.", "Export fewer rows or columns at a time."
+        )
+    return int(count), lines[1:-1].replace(")\\(", "\n").replace("\\\\", "\\") + "\n" * bool(lines)
+
+
+def _cell(column: str, type_oid: int) -> str:
+    if type_oid in _KINDS:
+        return f"{column}::pg_catalog.text" if _KINDS[type_oid] == "boolean" else column
+    # concat() calls no cast that a user could define. It takes NULL for '', which is no formula.
+    text = column if type_oid in _TEXT_TYPES else f"pg_catalog.concat({column})"
+    first = ",".join(str(ord(character)) for character in formulas.FIRST_CHARACTERS)
+    # A formula's first characters all sort before A. That cheap test spares most cells the others, and keeps from
+    # ascii() the characters that it fails on in some encodings.
+    suspect = f"{text} COLLATE pg_catalog.\"C\" < 'A' AND pg_catalog.ascii({text}) IN ({first})"
+    return (
+        f'CASE WHEN {suspect} AND {text} COLLATE pg_catalog."C" OPERATOR(pg_catalog.~) {literal(formulas.FORMULA)} '
+        f"THEN pg_catalog.concat('''', {column}) WHEN pg_catalog.num_nulls({column}) = 0 THEN {text} END"
+    )

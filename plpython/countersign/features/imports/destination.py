@@ -1,0 +1,70 @@
+"""The table that an import goes to, as far as the agent may see it."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.commands import entry_point
+from countersign.db.model import Entry
+from countersign.db.quoting import identifier, literal
+from countersign.statements import names
+
+
+class Field(msgspec.Struct):
+    """A visible column."""
+
+    name: str
+    type: str
+    base: str  # below any domain, and without length or precision
+    builtin: bool
+    textual: bool
+    composite: bool
+    scale: int | None
+    required: bool
+    has_default: bool
+    generated: bool
+    always_numbered: bool
+
+
+@dataclass
+class Destination:
+    entry: Entry
+    fields: dict[str, Field]
+    key: list[str]  # empty if any of it is hidden
+    refers_to_itself: bool
+
+    def value(self, name: str, text: str | None) -> str:
+        """As SQL, for a list of VALUES in which some row gives the type."""
+        # The text form of money depends on the server's locale.
+        return literal(text) + ("::numeric::money" if self.fields[name].base == "money" else "")
+
+    def typed_null(self, name: str) -> str:
+        """Of the base type: a cast to varchar(5) would cut the text short, where an assignment refuses it."""
+        if self.fields[name].builtin:
+            return f"NULL::{self.fields[name].base}"
+        # The type's schema may be closed to the agent, so the type is not named.
+        return f"COALESCE(NULL, (SELECT {identifier(name)} FROM {self.entry.name} LIMIT 0))"
+
+
+@entry_point
+def import_fields(target: int, names: list[str]) -> list[Field]: ...
+
+
+def find(call: Call, table_name: str) -> Destination:
+    entry = names.table_named(call, table_name)
+    if not (entry.insert or entry.update):
+        raise Refusal(
+            "out_of_scope",
+            f"You may neither insert nor update rows of {entry.name}.",
+            "describe_schema shows what you may do with each table.",
+        )
+    ((table, _),) = call.tables([entry.oid])
+    fields = call.ask(import_fields(entry.oid, entry.read))
+    return Destination(
+        entry,
+        {field.name: field for field in fields},
+        table.key if set(table.key) <= set(entry.read) else [],
+        any(key.parent == table.root for key in table.foreign_keys),
+    )

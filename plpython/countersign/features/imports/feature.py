@@ -1,0 +1,76 @@
+"""Declares the feature: its tools, and all else that it adds to the core."""
+
+from countersign.calls.tools import PROPOSERS, Access, Argument, Tool
+from countersign.features.feature import Feature
+from countersign.features.imports import files, kind, records
+from countersign.policy import limits
+from countersign.policy.limits import Limit
+
+_TABLE = Argument("table_name", "The table, named as in SQL.", characters=300)
+_DATA = Argument("data", "CSV or tab-separated text, with a header that names the columns.")
+_FILE_NAME = Argument("file_name", "The name that the file is stored under.", characters=200)
+_SPELLING = (
+    Argument("date_order", "DMY, MDY or YMD, if dates such as 03/04/2027 are ambiguous.", default="NULL", characters=9),
+    Argument("decimal_mark", "A point or a comma, if numbers such as 1,234 are ambiguous.", default="NULL"),
+)
+_IMPORT_OPTIONS = (
+    Argument(
+        "key_columns",
+        "The columns that match a line with a row. By default the primary key. An empty list adds every line.",
+        "text[]",
+        "NULL",
+        characters=10_000,
+    ),
+    *_SPELLING,
+    Argument(
+        "column_map",
+        'Headings to translate or to leave out, as in {"Preis": "price", "Notes": null}.',
+        "jsonb",
+        "NULL",
+        characters=100_000,
+    ),
+    Argument("summary", "Why, for a person to read.", default="NULL", characters=limits.NOTE_CHARACTERS),
+)
+_IMPORTED = "as `propose_write`, with `added`, `updated`, `unchanged`, `key_columns` and `summary`"
+
+_TOOLS = [
+    Tool(
+        records.import_records,
+        PROPOSERS,
+        "Propose to add and update rows of one table from CSV or tab-separated text, and get a preview. "
+        "Nothing is saved unless the reply's state is committed; its `next` says what to do.",
+        _IMPORTED,
+        (_TABLE, _DATA, *_IMPORT_OPTIONS),
+        tailor=records.if_may_import,
+    ),
+    Tool(
+        files.list_files,
+        Access("writers"),
+        "List the files that have been stored for you to import, with the beginning of each.",
+        "`files`, each with `file_name`, `begins`, `bytes`, `stored_by` and `expires_at`",
+        tailor=records.if_may_import,
+    ),
+    Tool(
+        files.import_file,
+        PROPOSERS,
+        "As import_records, from a file that has been stored for you.",
+        _IMPORTED,
+        (_TABLE, _FILE_NAME, *_IMPORT_OPTIONS),
+        tailor=records.if_may_import,
+    ),
+    Tool(
+        files.store_file,
+        Access("none", approvers=True, effect="records"),
+        "Store CSV or tab-separated text for an agent to import by name. It replaces a file of the same name.",
+        "`file_name`, `bytes`, `expires_at`",
+        (Argument("agent", "The agent's name.", characters=300), _FILE_NAME, _DATA, *_SPELLING),
+    ),
+]
+
+IMPORTS = Feature(
+    "imports",
+    _TOOLS,
+    kinds=[kind.Import],
+    limits=[Limit("import_rows", 1000, 0, 1_000_000, "Rows in one import.")],
+    upkeep="maintain_imports",
+)

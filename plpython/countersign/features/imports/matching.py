@@ -1,0 +1,135 @@
+"""Sorts an import's rows into those to add, to update and to leave, by reading the table as run_sql would.
+
+So a row outside the agent's filter matches nothing, and makes nothing ambiguous.
+"""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.db.quoting import identifier
+from countersign.features.imports import numbers
+from countersign.features.imports.destination import Destination, Field
+from countersign.features.imports.problems import Problems, Row
+from countersign.reads.select import checked
+from countersign.statements.prepare import prepare_read
+
+_SAME, _CHANGED, _STAYS_BLANK = "=", "x", "b"
+
+
+class Batch(msgspec.Struct):
+    """The payload of an import's proposal."""
+
+    table: str
+    columns: list[str]
+    key: list[str]
+    rows: list[Row]
+
+
+@dataclass
+class Matched:
+    added: list[Row] = field(default_factory=list)
+    updated: list[Row] = field(default_factory=list)
+    unchanged: int = 0
+    changed_columns: set[str] = field(default_factory=set)
+
+
+def match(call: Call, destination: Destination, batch: Batch, problems: Problems) -> Matched:
+    """Rows with a problem are in none of the three."""
+    places = [batch.columns.index(name) for name in batch.key]
+    keyed = [row for row in batch.rows if places and all(row.cells[place] is not None for place in places)]
+    found = _look_up(call, destination, batch, keyed) if keyed else {}
+    matched = Matched()
+    for row in batch.rows:
+        twins, count, cells = found.get(row.line, (1, 0, ""))
+        if twins > 1 or count > 1:
+            message = (
+                f"{twins} lines have this key. Keep one, or give key_columns that tell them apart."
+                if twins > 1
+                else f"The match is ambiguous: {count} rows of {batch.table} have this key. Add to key_columns."
+            )
+            problems.add(row, ", ".join(batch.key), ", ".join(row.cells[place] or "" for place in places), message)
+        if row.line in problems.lines:
+            continue
+        if not count:
+            _check_new(destination, batch, row, problems)
+            matched.added += [] if row.line in problems.lines else [row]
+        elif _CHANGED in cells:
+            _note_update(destination, batch, row, cells, matched, problems)
+        else:
+            matched.unchanged += 1
+    return matched
+
+
+def _check_new(destination: Destination, batch: Batch, row: Row, problems: Problems) -> None:
+    entry = destination.entry
+    if not entry.insert:
+        key = ", ".join(row.cells[batch.columns.index(name)] or "" for name in batch.key)
+        message = f"No row in your scope matches, and you may not add rows to {entry.name}."
+        problems.add(row, ", ".join(batch.key) or None, key or None, message, "out_of_scope")
+        return
+    for name, cell in zip(batch.columns, row.cells, strict=True):
+        column = destination.fields[name]
+        if cell is None:
+            if name in batch.key and not column.has_default:
+                problems.add(row, name, None, "The key is empty, so the row can't be matched.")
+        elif column.always_numbered or column.generated:
+            problems.add(row, name, cell, "No row in your scope matches. To add one, leave this for the database.")
+        elif name not in entry.insert:
+            problems.add(row, name, cell, "You may not set this column in a new row.", "out_of_scope")
+
+
+def _note_update(
+    destination: Destination, batch: Batch, row: Row, cells: str, matched: Matched, problems: Problems
+) -> None:
+    changed = [name for name, verdict in zip(batch.columns, cells, strict=True) if verdict == _CHANGED]
+    for name in changed:
+        if name not in destination.entry.update or destination.fields[name].always_numbered:
+            message = "This differs from the table, and you may not update the column."
+            problems.add(row, name, row.cells[batch.columns.index(name)], message, "out_of_scope")
+    if row.line not in problems.lines:
+        kept = ["" if verdict == _STAYS_BLANK else cell for cell, verdict in zip(row.cells, cells, strict=True)]
+        matched.updated.append(Row(row.line, row.number, kept))
+        matched.changed_columns.update(changed)
+
+
+def _look_up(call: Call, destination: Destination, batch: Batch, rows: list[Row]) -> dict[int, tuple[int, int, str]]:
+    """For each line: how many lines have its key, how many rows do, and a verdict on each of its cells."""
+    statement = prepare_read(call, f"SELECT * FROM {destination.entry.name}")
+    aliases = {name: f"c{place}" for place, name in enumerate(batch.columns)}
+    # The first row takes the types from the table itself.
+    types = ", ".join(f"COALESCE(NULL, (SELECT {identifier(name)} FROM scoped LIMIT 0))" for name in aliases)
+    values = ", ".join(f"({row.line}, {', '.join(map(destination.value, aliases, row.cells))})" for row in rows)
+    first = batch.key[0]
+    # Unlike the join, a list of constants can reach an index behind a row filter.
+    wanted = ", ".join(destination.value(first, row.cells[batch.columns.index(first)]) for row in rows)
+    verdicts = ", ".join(
+        f"'{_SAME}'" if name in batch.key else _verdict(destination.fields[name], f"t.{identifier(name)}", f"f.{alias}")
+        for name, alias in aliases.items()
+    )
+    query = f"""
+        WITH scoped AS NOT MATERIALIZED ({statement.run_sql})
+        SELECT pg_catalog.json_object_agg(line, pg_catalog.json_build_array(twins, found, cells)) FROM (
+            SELECT f.line, f.twins, pg_catalog.count(t.{identifier(first)}) AS found,
+                   pg_catalog.min(pg_catalog.array_to_string(ARRAY[{verdicts}], '')) AS cells
+            FROM (SELECT *, pg_catalog.count(*) OVER (PARTITION BY {", ".join(map(aliases.__getitem__, batch.key))})
+                  FROM (VALUES (0, {types}), {values}) AS v (line, {", ".join(aliases.values())})
+            ) AS f (line, {", ".join(aliases.values())}, twins)
+            LEFT JOIN (SELECT * FROM scoped WHERE {identifier(first)} IN ({wanted})) AS t
+                ON {" AND ".join(f"t.{identifier(name)} = f.{aliases[name]}" for name in batch.key)}
+            GROUP BY f.line, f.twins) AS matches"""
+    answer = checked(call, statement, call.as_person("value", query))[1]
+    return msgspec.json.decode(answer, type=dict[int, tuple[int, int, str]])
+
+
+def _verdict(column: Field, now: str, given: str) -> str:
+    """By text, since some types have no = and others take different values for equal. But 6.5 is 6.50."""
+    cast = "" if column.base in numbers.TYPES else '::pg_catalog.text COLLATE pg_catalog."C"'
+    cases = [f"WHEN {now}{cast} IS NOT DISTINCT FROM {given}{cast} THEN '{_SAME}'"]
+    if column.textual:
+        # A spreadsheet can't tell an empty text from none.
+        cases.append(f"WHEN {given} IS NULL AND {now}{cast} = '' THEN '{_STAYS_BLANK}'")
+    if column.required and column.has_default:
+        cases.append(f"WHEN {given}{cast} IS NULL THEN '{_SAME}'")
+    return f"CASE {' '.join(cases)} ELSE '{_CHANGED}' END"

@@ -1,0 +1,32 @@
+"""Reads what a recipient has written back, for record_inbound."""
+
+import json
+import re
+import unicodedata
+
+from countersign.calls.refusals import Refusal
+from countersign.features.messages import contacts
+
+_ACTIONS = {"stop": "stop", "stopall": "stop", "unsubscribe": "stop", "start": "start", "unstop": "start"}
+_COURTESIES = {"please", "pls", "me", "now", "all", "thanks", "thank", "you"}
+
+
+def read(sender: bytes | None, body: bytes | None, region: str | None) -> str:
+    try:
+        spellings = contacts.sender_spellings((sender or b"").decode(errors="replace"), region)
+    except Refusal as refusal:
+        return json.dumps(refusal.reply())
+    action = _action((body or b"").decode(errors="replace"))
+    return json.dumps({"ok": True, "action": action, "contact": spellings[0], "spellings": spellings})
+
+
+def _action(text: str) -> str | None:
+    """The keyword must be all that the first line says: "stop by at noon" is none, and a reply quotes our own text."""
+    folded = "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if not unicodedata.combining(c))
+    for line in folded.splitlines():
+        if line.lstrip().startswith(">"):
+            continue
+        if words := set(re.findall(r"[^\W_]+", line)):
+            actions = {_ACTIONS.get(word) for word in words - _COURTESIES}
+            return actions.pop() if len(actions) == 1 else None
+    return None

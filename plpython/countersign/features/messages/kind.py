@@ -1,0 +1,103 @@
+"""A message as a kind of proposal: its preview, and its release to the queue."""
+
+import msgspec
+
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.commands import entry_point
+from countersign.db.model import Agent
+from countersign.policy.limits import Limit
+from countersign.proposals import previews
+from countersign.proposals.authority import Needs
+from countersign.proposals.kind import Kind, Result
+from countersign.proposals.previews import Preview, Terms
+
+SENDS = Limit("sends_per_hour", 20, 0, 10**9, "Messages that one agent releases.", per_agent=True)
+
+
+class Message(msgspec.Struct):
+    """The proposal's payload."""
+
+    channel: str
+    sender: str | None
+    recipient: str
+    spellings: list[str]
+    subject: str | None
+    body: str
+
+
+class _Recipient(msgspec.Struct):
+    opted_out: bool
+    held_until: str | None  # the end of the quiet hours, if it is those now
+
+
+@entry_point
+def recipient_standing(spellings: list[str], messaging: Reply) -> _Recipient: ...
+
+
+@entry_point
+def release_message(message: str, sandbox: bool) -> None: ...
+
+
+def require_channel(agent: Agent, channel: str) -> None:
+    if channel not in agent.options.get("messages", []):
+        raise Refusal(
+            "not_permitted",
+            f"The policy does not let {agent.name} send {channel}.",
+            "list_tools shows the channels that you may use.",
+        )
+
+
+class Sending(Kind):
+    name = "message"
+    needs = Needs(("messages",), (SENDS,))
+
+    def vet(self, clock: str) -> Needs:
+        agent, message = self.call.agent, msgspec.convert(self.proposal.payload, Message)
+        require_channel(agent, message.channel)
+        if message.channel == "email" and message.sender != agent.options["messaging"]["sender"]:
+            raise Refusal(
+                "not_permitted", f"The draft is not from {agent.person}'s present address.", "Draft it again."
+            )
+        self._message, self._sandbox = message, bool(agent.options["messaging"]["sandbox"])
+        # The sandbox counts, so that what was agreed to as a trial is not sent in earnest.
+        self._fingerprint = previews.fingerprint_of([message, self._sandbox])
+        return Needs()
+
+    def preview(self) -> Preview:
+        message = self._message
+        labels = ("Channel", "From", "To", "Subject", "Text")
+        values = (message.channel, message.sender, message.recipient, message.subject, message.body)
+        details: dict[str, str | None] = {label: value for label, value in zip(labels, values, strict=True) if value}
+        preview = previews.described(details, self._fingerprint, "A message that has been sent can't be taken back.")
+        preview.shown["warnings"] += self._caveats(self._held_until())
+        return preview
+
+    def apply(self, terms: Terms) -> Result:
+        held_until = self._held_until()
+        outlook = next((caveat["message"] for caveat in self._caveats(held_until)), "It is queued.")
+        reply = {
+            "message_id": self.proposal.id,
+            "row_count": 0,
+            "sandbox": self._sandbox,
+            "held_until": None if self._sandbox else held_until,
+            "next": f"{outlook} check_message tells what becomes of it.",
+        }
+        return Result(self._fingerprint, reply, [release_message(self.proposal.id, self._sandbox)])
+
+    def _held_until(self) -> str | None:
+        """Refuses if the recipient has opted out."""
+        recipient = self.call.ask(recipient_standing(self._message.spellings, self.call.agent.options["messaging"]))
+        if recipient.opted_out:
+            raise Refusal(
+                "not_permitted",
+                f"{self._message.recipient} has opted out of messages.",
+                "Do not contact them. Only they can opt in again, by replying START.",
+                opted_out=True,
+            )
+        return recipient.held_until
+
+    def _caveats(self, held_until: str | None) -> list[dict[str, str]]:
+        if self._sandbox:
+            return [previews.warning("sandbox", "The sandbox is on, so it will never be delivered.")]
+        return [previews.warning("quiet_hours", f"Quiet hours hold it until {held_until}.")] if held_until else []

@@ -1,0 +1,88 @@
+"""Reads from a routine's source which tables it writes, so that their rows can be captured.
+
+A table too many costs a dormant trigger. One that is missed is found in the dry run, whose preview then says that the
+change can't be undone. So a search of the text will do, and it also sees into EXECUTE and into any language.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from countersign.admin import cascades
+from countersign.admin.catalog import Relation
+from countersign.db.names import split_names
+from countersign.db.session import Session
+
+_PART = r'(?:"(?:[^"]|"")+"|\w[\w$]*)'
+_NAME = rf"{_PART}(?:\s*\.\s*{_PART})?"
+_WRITE = re.compile(rf"\b(INSERT\s+INTO|MERGE\s+INTO|DELETE\s+FROM|UPDATE)\s+(?:ONLY\s+)?({_NAME})", re.IGNORECASE)
+_CALL = re.compile(rf"(?<![\w$])({_PART})\s*\(")
+
+
+@dataclass
+class Reach:
+    tables: set[Relation] = field(default_factory=set)  # that it writes itself, or through the routines that it calls
+    writes: set[cascades.Write] = field(default_factory=set)  # with those of the triggers that they fire
+    opens_tasks_as: set[str] = field(default_factory=set)
+
+
+class Reader:
+    def __init__(self, db: Session, relations: dict[int, Relation]) -> None:
+        self._db = db
+        self._by_name: dict[str, list[Relation]] = defaultdict(list)
+        for relation in relations.values():
+            if relation.kind in "rp":
+                self._by_name[relation.bare_name].append(relation)
+
+    def reach(self, routine: int, person: str, declared: list[Relation]) -> Reach:
+        reach = Reach(writes={(relation, None) for relation in declared})
+        seen: set[int] = set()
+        self._read(routine, person, reach, seen)
+        reach.tables = {relation for relation, _ in reach.writes}
+        while fresh := set(_trigger_functions(self._db, reach.writes)) - seen:
+            for function in fresh:
+                self._read(function, person, reach, seen)
+        return reach
+
+    def _read(self, routine: int, role: str, reach: Reach, seen: set[int]) -> None:
+        if routine in seen:
+            return
+        seen.add(routine)
+        (found,) = self._db.rows(
+            """SELECT countersign_private.routine_source(f.oid) AS source, n.nspname::text AS schema,
+                      CASE WHEN prosecdef THEN pg_get_userbyid(proowner)::text END AS definer,
+                      (SELECT substring(c FROM '^search_path=(.*)') FROM unnest(proconfig) AS c
+                       WHERE c ~ '^search_path=') AS path
+               FROM pg_proc f JOIN pg_namespace n ON n.oid = pronamespace WHERE f.oid = $1""",
+            routine,
+        )
+        role, schemas = found["definer"] or role, split_names(found["path"] or "") or [found["schema"], "public"]
+        for verb, name in _WRITE.findall(found["source"]):
+            for relation in self._tables(split_names(name, "."), schemas):
+                reach.writes |= {
+                    (relation, name) for name in (relation.columns if verb.upper() == "UPDATE" else [None])
+                }
+        called = sorted({part for name in _CALL.findall(found["source"]) for part in split_names(name)})
+        if "open_task" in called:
+            reach.opens_tasks_as.add(role)
+        for function in self._db.column(
+            """SELECT f.oid::bigint FROM pg_proc f JOIN pg_namespace n ON n.oid = pronamespace
+               WHERE proname = ANY ($1::name[]) AND countersign_private.is_application_schema(nspname)""",
+            called,
+        ):
+            self._read(function, role, reach, seen)
+
+    def _tables(self, parts: list[str], schemas: list[str]) -> list[Relation]:
+        namesakes = self._by_name[parts[-1]]
+        if len(parts) > 1:
+            return [relation for relation in namesakes if relation.schema == parts[0]]
+        return [relation for relation in namesakes if relation.schema in schemas] or namesakes
+
+
+def _trigger_functions(db: Session, writes: set[cascades.Write]) -> list[int]:
+    tables = {member.oid for relation in cascades.reach(writes) for member in (relation, *relation.descendants())}
+    return db.column(
+        """SELECT DISTINCT tgfoid::bigint FROM pg_trigger WHERE tgrelid = ANY ($1::oid[]) AND NOT tgisinternal
+             AND tgfoid <> 'countersign_private.capture'::regproc""",
+        [str(oid) for oid in tables],
+    )

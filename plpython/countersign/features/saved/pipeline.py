@@ -1,0 +1,106 @@
+"""Replaces the rows of a table that the agent built with the result of a SELECT, and writes nothing else."""
+
+import contextlib
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.calls.usage import Impact
+from countersign.changes.perform import check_privileges, perform
+from countersign.changes.run import Run
+from countersign.db.commands import entry_point
+from countersign.db.model import Entry
+from countersign.db.names import did_you_mean
+from countersign.db.quoting import identifiers
+from countersign.features.saved.policy import PIPELINE_ROWS
+from countersign.policy import limits
+from countersign.proposals import authority
+from countersign.proposals.authority import DELETING, WRITING, Needs
+from countersign.proposals.kind import now
+from countersign.reads.select import columns_of
+from countersign.statements import names
+from countersign.statements.parse import parse
+from countersign.statements.prepare import Statement, prepare_read, prepare_writes
+
+_NEEDS = WRITING | DELETING
+
+
+@entry_point
+def lock_target(target: int) -> None: ...
+
+
+def target(call: Call, name: str) -> Entry:
+    entry = names.table_named(call, name)
+    if not any(hooks.owns(call, entry) for hooks in call.registry.hooks):
+        raise Refusal(
+            "out_of_scope",
+            f"A pipeline refreshes only a table that you built, and {entry.name} is not yours to refresh.",
+            "Make one with propose_build.",
+        )
+    if Needs.of([entry]).has_gate:
+        raise Refusal(
+            "approval_required", f"Every change to {entry.name} needs an approver.", "Fill it with propose_write."
+        )
+    return entry
+
+
+def check(call: Call, table: str, sql: str) -> None:
+    """That the result's columns fit the table's."""
+    _, (_, insert) = _statements(call, table, sql)
+    check_privileges(call, insert, call.seconds("read_seconds"))
+
+
+def refresh(call: Call, table: str, sql: str, stack: contextlib.ExitStack) -> Reply:
+    """Opens its transaction on the caller's stack, and leaves it for the caller to commit."""
+    authority.require_standing(call.standing, _NEEDS)
+    authority.require_budgets(call.agent, _NEEDS)
+    entry, statements = _statements(call, table, sql)
+    most = call.agent.options.get("pipeline_rows", PIPELINE_ROWS)
+    run = Run(call)
+    run.row_limit = 2 * most  # those that go, and those that come
+    stack.enter_context(call.transaction(limits.COMMIT_LOCK_SECONDS))
+    call.ask(lock_target(entry.oid))
+    try:
+        outcome = perform(run, statements)
+    except Refusal as refusal:
+        raise (_too_many_rows(most) if refusal.code == "too_many_rows" else refusal) from None
+    if any(delta.table.oid != entry.oid for delta in outcome.deltas) or outcome.side_effects.keys() - {entry.name}:
+        raise Refusal(
+            "out_of_scope",
+            f"A foreign key or a trigger would carry the refresh of {entry.name} to another table.",
+            "A pipeline writes to its own table alone. Build one that nothing refers to.",
+        )
+    inserted = sum(delta.event == "insert" for delta in outcome.deltas)
+    if inserted > most:
+        raise _too_many_rows(most)
+    authority.settle(call, _NEEDS)
+    call.usage.impact = Impact(inserted)
+    replaced = sum(delta.event == "delete" for delta in outcome.deltas)
+    return {"table": entry.name, "row_count": inserted, "replaced": replaced}
+
+
+def _statements(call: Call, table: str, sql: str) -> tuple[Entry, list[Statement]]:
+    entry, select = target(call, table), prepare_read(call, sql)
+    if any(source.oid == entry.oid for source in select.entries):
+        raise Refusal(
+            "statement_not_allowed", f"The pipeline reads {entry.name}, which it empties first.", "Read other tables."
+        )
+    columns = [name for name, _ in columns_of(call, select)]
+    for name in columns or [""]:
+        if name not in entry.insert:
+            raise Refusal(
+                "invalid_sql",
+                f'{entry.name} has no column "{name}" for the query to fill.',
+                did_you_mean(name, entry.insert) + f"Name each result with AS, as one of {', '.join(entry.insert)}.",
+            )
+    ((_, start, end),) = parse(sql)
+    writes = f"DELETE FROM {entry.name}; INSERT INTO {entry.name} ({identifiers(columns)}) "
+    return entry, prepare_writes(call, writes + sql.encode()[start:end].decode(), now(), generated=True)
+
+
+def _too_many_rows(most: int) -> Refusal:
+    return Refusal(
+        "too_many_rows",
+        f"The refresh would write or remove more than {most:,} rows.",
+        "Narrow the query. The administrator can raise pipeline_rows.",
+    )

@@ -1,0 +1,1 @@
+"""The default host: the engine runs inside the caller's own backend. Only this package imports plpy."""

@@ -1,0 +1,34 @@
+"""Where a call enters Python: the functions that sql/hosts/plpython.sql calls, each with text in and JSON out."""
+
+import json
+
+import msgspec
+
+from countersign.db.errors import Interrupted
+from countersign.db.session import SessionError
+from countersign.engine import Engine
+from countersign.hosts.plpython.host import Backend
+from countersign.registry import REGISTRY
+
+_backend = Backend()
+_engine = Engine(_backend)
+
+
+def answer(tool: str, caller: bytes, values: list[bytes | None]) -> str:
+    arguments = {argument.name: value for argument, value in zip(REGISTRY.tools[tool].arguments, values, strict=True)}
+    try:
+        return msgspec.json.encode(_engine.call(caller.decode(), tool, arguments)).decode()
+    except (Interrupted, SessionError) as error:
+        raise _original(error) from None
+
+
+def administer(operation: str, arguments: str) -> str:
+    try:
+        return json.dumps(_engine.administer(_backend, operation, json.loads(arguments)), ensure_ascii=False)
+    except (Interrupted, SessionError) as error:
+        raise _original(error) from None
+
+
+def _original(error: BaseException) -> BaseException:
+    """PL/Python's own exception, which reaches the client with PostgreSQL's SQLSTATE and message."""
+    return error.__cause__ or error

@@ -1,0 +1,50 @@
+"""The limits that a policy can set, and those that it can't."""
+
+from typing import NamedTuple
+
+
+class Limit(NamedTuple):
+    name: str
+    default: int
+    least: int
+    most: int
+    meaning: str
+    per_agent: bool = False  # of a budget: it is not shared by the agents of one person
+
+
+MEGABYTE = 1_000_000
+
+WRITES = Limit("writes_per_hour", 200, 0, 10**9, "Commits and undos, for all of a person's agents together.")
+CORE = [
+    Limit("read_rows", 500, 0, 1_000_000, "Rows in a reply of `run_sql`; more are truncated."),
+    Limit("read_bytes", MEGABYTE, 0, 100 * MEGABYTE, "Bytes of rows in a reply of `run_sql`; more are truncated."),
+    Limit("read_seconds", 5, 0, 3600, "Time for one read, planning included."),
+    Limit("sql_bytes", 20_480, 1, MEGABYTE, "Size of the SQL in one call."),
+    Limit("statements", 20, 1, 1000, "Statements in one proposal."),
+    Limit("bulk_rows", 5, 0, 1_000_000, "Rows that an agent can commit without `allow_bulk`."),
+    Limit("write_rows", 1000, 0, 1_000_000, "Rows in one proposal, cascades included; more are refused."),
+    Limit(
+        "write_bytes", 32 * MEGABYTE, 1, 64 * MEGABYTE, "Size of the rows of one proposal, before and after, as text."
+    ),
+    Limit("write_seconds", 15, 0, 3600, "Time for each statement of a proposal."),
+    Limit("preview_rows", 200, 0, 10_000, "Rows of each statement in an approver's preview. Agents get at most 10."),
+    Limit("undo_days", 30, 0, 36_500, "How long a change can be undone and its snapshots are kept."),
+    Limit("memory_mb", 512, 64, 1_000_000, "Memory that the worker may take for one call."),
+    Limit("temp_file_mb", 256, 0, 1_000_000, "Temporary files that one call may write."),
+    Limit("connections", 10, 0, 10_000, "Connections of the agent's login. Each takes a second slot for its worker."),
+    WRITES,
+]
+
+ARGUMENT_BYTES = 8 * MEGABYTE
+POLICY_BYTES = 4 * MEGABYTE
+SUMMARY_CHARACTERS = 1000
+NOTE_CHARACTERS = 500
+AGENT_PREVIEW_ROWS = 10
+LISTED_TABLES = 100
+LISTED_PROPOSALS = 50
+QUEUE_LENGTH = 5
+REVIEW_MINUTES = 24 * 60
+CONFIRM_MINUTES = 30
+DRY_RUN_LOCK_SECONDS = 2
+COMMIT_LOCK_SECONDS = 3
+USAGE_DAYS = 400

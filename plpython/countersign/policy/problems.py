@@ -1,0 +1,17 @@
+"""The one kind of error that administration raises."""
+
+import json
+import re
+
+
+class AdminError(Exception):
+    def __init__(self, message: str, hint: str | None = None, detail: str | None = None) -> None:
+        super().__init__(message)
+        self.hint, self.detail = hint, detail
+
+
+def where(*path: str) -> str:
+    """A key as the file would spell it."""
+    return ".".join(
+        part if re.fullmatch(r"[\w-]+", part, re.ASCII) else json.dumps(part, ensure_ascii=False) for part in path
+    )

@@ -1,0 +1,132 @@
+"""Who may commit a proposal, and what must hold of its agent. No other module decides either."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from countersign.calls import admission, budgets
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.model import Agent, Entry, Standing
+from countersign.policy import limits
+from countersign.policy.limits import Limit
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a piece of work asks of the policy. It grows as more is known: from its kind, its vetting and its rows."""
+
+    switches: tuple[str, ...] = ()
+    budgets: tuple[Limit, ...] = ()
+    gated: bool = False  # only an approver may commit it
+    held: bool = False  # even its dry run waits for an approver
+    as_agent: bool = True  # if not, it is an approver's own act, which no key, switch or budget stops
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry | None]) -> Self:
+        """For work that writes these tables of the scope."""
+        listed = [entry for entry in entries if entry]
+        return cls(gated=any(entry.gate for entry in listed), held=any(entry.hold_dry_run for entry in listed))
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether it needs an approver whatever the agent's write mode."""
+        return self.gated or self.held
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(
+            tuple(dict.fromkeys(self.switches + other.switches)),
+            tuple(dict.fromkeys(self.budgets + other.budgets)),
+            self.gated or other.gated,
+            self.held or other.held,
+            self.as_agent and other.as_agent,
+        )
+
+
+WRITING = Needs(("writes",), (limits.WRITES,))
+DELETING = Needs(("deletes",))
+
+
+class Committer(enum.Enum):
+    AGENT = enum.auto()  # at once, as it proposes
+    PERSON = enum.auto()  # the agent confirms, once its person has agreed
+    APPROVER = enum.auto()
+
+
+def who_commits(agent: Agent, needs: Needs, shown: Reply | None = None) -> Committer:
+    """`shown` is the preview. Without one, the answer is never the agent alone."""
+    if needs.has_gate or agent.write_mode in ("none", "review"):
+        return Committer.APPROVER
+    harmless = shown and shown["undo"]["possible"] and not _is_bulk(agent, shown["row_count"])
+    return Committer.AGENT if agent.write_mode == "direct" and harmless else Committer.PERSON
+
+
+def needs_approver(agent: Agent, needs: Needs) -> bool:
+    return who_commits(agent, needs) is Committer.APPROVER
+
+
+def require_committer(call: Call, needs: Needs) -> None:
+    if call.by_agent and needs_approver(call.agent, needs):
+        raise Refusal(
+            "approval_required",
+            "Only an approver can commit this proposal.",
+            "Tell your person that it waits, and ask check_proposal later.",
+        )
+
+
+def require_few_rows(agent: Agent, row_count: int) -> None:
+    if _is_bulk(agent, row_count):
+        raise Refusal(
+            "bulk_not_allowed",
+            f"The change has {row_count} rows, and more than {agent.limits['bulk_rows']} need allow_bulk.",
+            "Tell your person how many rows change. If they agree, confirm with allow_bulk => true.",
+        )
+
+
+def _is_bulk(agent: Agent, row_count: int) -> bool:
+    return bool(row_count > agent.limits["bulk_rows"])
+
+
+def require_another_person(call: Call) -> None:
+    if not call.agent.options["self_approval"] and call.caller == call.agent.person:
+        raise Refusal(
+            "not_permitted", f"{call.agent.name} acts for you, so you can't approve its work.", "Ask another approver."
+        )
+
+
+def require_standing(standing: Standing, needs: Needs) -> None:
+    """What must hold for an agent's work to run, whoever asks for it."""
+    agent = standing.agent
+    assert agent is not None
+    if needs.as_agent:
+        admission.require_key(agent)
+        for switch in ("all", *needs.switches):
+            admission.require_switch(standing, switch)
+    admission.require_person(agent)
+    if needs.as_agent and "writes" in needs.switches:
+        admission.require_writer(agent)
+
+
+def require_budgets(agent: Agent, needs: Needs) -> None:
+    """Saves the work of a commit that is bound to fail."""
+    for budget in needs.budgets:
+        if not budgets.left(agent, budget):
+            raise budgets.exhausted(agent, budget)
+
+
+def settle(call: Call, needs: Needs) -> None:
+    """The last step before a commit. The work may have taken a while, so all that allowed it is checked again.
+
+    The standing stays locked until the transaction ends: once `switch off` has returned, nothing more commits.
+    """
+    standing = call.ask(admission.read_standing(call.caller, call.agent.id, hold=True))
+    assert standing.agent is not None
+    if not call.by_agent and not standing.approver:
+        raise Refusal("not_permitted", "You are no longer an approver for this agent.", "Ask another approver.")
+    if standing.agent.revision != call.agent.revision:
+        raise Refusal("locked", "The policy changed during the call, and nothing was saved.", "Call again.")
+    require_standing(standing, needs)
+    for budget in needs.budgets:
+        budgets.spend(call, budget)

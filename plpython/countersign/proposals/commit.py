@@ -1,0 +1,59 @@
+"""The commit protocol, which is the same for every kind of proposal.
+
+The work, what is stored of it, the proposal's state, the budget and the usage row commit in one transaction.
+"""
+
+import enum
+
+from countersign.calls.tools import Reply
+from countersign.policy import limits
+from countersign.proposals import authority, queue
+from countersign.proposals.kind import Kind
+from countersign.proposals.previews import Terms
+
+
+class PreviewOutdated(Exception):
+    """The work no longer does what its preview showed."""
+
+
+class Filing(enum.Enum):
+    """When the proposal is stored."""
+
+    QUEUED = enum.auto()  # it has been waiting
+    WITH_COMMIT = enum.auto()  # the agent commits it directly
+    NEVER = enum.auto()  # an undo that waits for nobody is recorded on the change that it takes back
+
+
+def commit(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool) -> Reply:
+    with kind.call.transaction(limits.COMMIT_LOCK_SECONDS):
+        reply = carry_out(kind, terms, filing, allow_bulk)
+        kind.call.commit()
+    return reply
+
+
+def carry_out(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool) -> Reply:
+    """Everything but the COMMIT itself, for a kind that has been prepared."""
+    call, proposal = kind.call, kind.proposal
+    authority.require_committer(call, kind.needs)
+    authority.require_budgets(call.agent, kind.needs)
+    if filing is Filing.QUEUED:
+        # Of two who commit at once, the second waits here and then finds the proposal decided.
+        queue.require_waiting(queue.lock(call, proposal))
+
+    result = kind.apply(terms)
+    if result.fingerprint != terms.fingerprint:
+        raise PreviewOutdated
+
+    needs, reply, records = kind.needs | result.needs, result.reply, list(result.records)
+    authority.require_committer(call, needs)
+    if not allow_bulk:
+        authority.require_few_rows(call.agent, reply["row_count"])
+    if filing is not Filing.NEVER:
+        # A proposal that has been waiting may have expired during the work.
+        queue.require_waiting(queue.lock(call, proposal) if filing is Filing.QUEUED else queue.add(call, proposal))
+        reply = reply | {"pending_id": proposal.id, "state": "committed"}
+        records.insert(0, queue.close(call, proposal, "committed", reply=reply))
+    call.worker.send(*records)
+    authority.settle(call, needs)
+    call.usage.impact, call.usage.produced_id = result.impact, reply.get("undo_id") or proposal.id
+    return reply

@@ -1,0 +1,70 @@
+"""What a kind of proposal supplies: its vetting, its preview and its work.
+
+All else is the same for every kind, and is in propose.py and commit.py. docs/architecture.md adds a kind as an example.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import ClassVar
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.calls.usage import Impact
+from countersign.db.commands import Command
+from countersign.proposals import authority
+from countersign.proposals.authority import Needs
+from countersign.proposals.previews import Preview, Terms
+from countersign.proposals.queue import Proposal
+
+
+@dataclass
+class Result:
+    """What a kind's work did, in a transaction that is still open."""
+
+    fingerprint: str  # the commit is refused unless this equals the preview's
+    reply: Reply  # with a row_count
+    records: Sequence[Command[object]] = ()  # what to store, once the commit is sure to be allowed
+    needs: Needs = field(default_factory=Needs)  # those that only the work itself has shown
+    impact: Impact = field(default_factory=Impact)
+
+
+class Kind(ABC):
+    """An instance is one proposal, for the length of one call."""
+
+    name: ClassVar[str]
+    needs = Needs()  # of every proposal of the kind; prepare() adds those of this one
+
+    def __init__(self, call: Call, proposal: Proposal) -> None:
+        self.call, self.proposal = call, proposal
+
+    def prepare(self, clock: str | None = None) -> None:
+        """Comes before preview() and apply(). `clock` is the time of the preview that a commit is held to."""
+        authority.require_standing(self.call.standing, self.needs)
+        self.needs |= self.vet(clock or now())
+        authority.require_standing(self.call.standing, self.needs)
+
+    @abstractmethod
+    def vet(self, clock: str) -> Needs:
+        """Checks the proposal against the policy and the catalog as they are now, and fires no trigger."""
+
+    def check_held(self) -> None:  # noqa: B027
+        """In place of a preview that is held back: whatever more can be checked without running anything."""
+
+    @abstractmethod
+    def preview(self) -> Preview:
+        """Saves nothing."""
+
+    @abstractmethod
+    def apply(self, terms: Terms) -> Result:
+        """Does the work, in the transaction that commit.py has opened and will end."""
+
+
+def kind_of(call: Call, proposal: Proposal) -> Kind:
+    kind: type[Kind] = call.registry.kinds[proposal.kind]
+    return kind(call, proposal)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()

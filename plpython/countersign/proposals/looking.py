@@ -1,0 +1,81 @@
+"""The tools that look at proposals and change nothing: check_proposal, list_proposals, show_proposal, preview_rows."""
+
+from typing import Any
+
+import msgspec
+
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.policy import limits
+from countersign.proposals import previews, queue
+from countersign.proposals.queue import Proposal
+
+_FIELDS = ("kind", "state", "summary", "needs_approver", "created_at", "expires_at", "decided_by", "note")
+
+
+def check_proposal(call: Call, pending_id: str) -> Reply:
+    proposal = queue.find(call, pending_id)
+    return dict(proposal.reply or {}) | _summary(proposal)
+
+
+def list_proposals(call: Call) -> Reply:
+    recent = call.ask(queue.recent_proposals(call.agent.id, limits.LISTED_PROPOSALS))
+    return {"proposals": [_summary(proposal) for proposal in recent]}
+
+
+def show_proposal(call: Call, pending_id: str, preview_id: str | None) -> Reply:
+    proposal = queue.find(call, pending_id)
+    shown = _current_preview(call, proposal, proposal.agent_preview_id if preview_id is None else as_id(preview_id))
+    return _fields(proposal, "sql") | {
+        "agent": call.agent.name,
+        "person": call.agent.person,
+        "preview": shown and previews.for_caller(call, shown),
+    }
+
+
+def unless_reader(call: Call, listing: Reply) -> list[Reply]:
+    """The drafts of an agent that only reads all wait for an approver, so it has no preview to show its person."""
+    return [] if call.by_agent and call.agent.write_mode == "none" else [listing]
+
+
+def preview_rows(call: Call, pending_id: str, preview_id: str, row_offset: int) -> Reply:
+    proposal = queue.find(call, pending_id)
+    queue.require_waiting(proposal)
+    shown = _current_preview(call, proposal, as_id(preview_id))
+    if shown is None:
+        raise Refusal("not_found", "The proposal has no current preview with this id.", "Call dry_run for a fresh one.")
+    rows = [
+        {name: part[name] for name in ("statement", "verb", "table")} | {"cascade": listed == "cascades"} | row
+        for listed in ("statements", "cascades")
+        for part in shown[listed]
+        for row in part["rows"]
+    ]
+    end = row_offset + max(1, call.limit("preview_rows"))
+    return {"rows": rows[row_offset:end], "total": len(rows), "next_offset": end if end < len(rows) else None}
+
+
+def _fields(proposal: Proposal, *more: str) -> Reply:
+    return {"pending_id": proposal.id} | {name: getattr(proposal, name) for name in (*_FIELDS, *more)}
+
+
+def _summary(proposal: Proposal) -> Reply:
+    outcome = {name: value for name, value in (proposal.reply or {}).items() if name in ("undo_id", "row_count")}
+    return _fields(proposal, "decided_at") | outcome
+
+
+def _current_preview(call: Call, proposal: Proposal, preview_id: str | None) -> Reply | None:
+    """Parsed only down to the fields of its rows, so that every digit of a value survives."""
+    stored = call.ask(previews.find_preview(preview_id, proposal.id, with_body=True))
+    # A preview made under another policy might show what is hidden now.
+    if stored is None or stored.revision != call.agent.revision or proposal.state != "waiting":
+        return None
+    objects = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
+    shown: dict[str, Any] = msgspec.json.decode(stored.body, type=dict[str, msgspec.Raw])
+    for name in ("statements", "cascades"):
+        shown[name] = [
+            part | {listed: objects.decode(part[listed]) for listed in ("rows", "groups")}
+            for part in objects.decode(shown[name])
+        ]
+    return shown

@@ -1,0 +1,56 @@
+"""The first half of a proposal's way: vet it, preview it, and then queue it or, in `direct` mode, commit it."""
+
+import contextlib
+
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.calls.usage import Impact
+from countersign.db.commands import BEGIN, Command
+from countersign.proposals import authority, commit, previews, queue
+from countersign.proposals.authority import Committer
+from countersign.proposals.kind import Kind
+from countersign.proposals.previews import Preview
+
+_DIRECT_TRIES = 3
+
+
+def propose(kind: Kind, *before_queueing: Command[object]) -> Reply:
+    kind.prepare()
+    return propose_prepared(kind, *before_queueing)
+
+
+def propose_prepared(kind: Kind, *before_queueing: Command[object]) -> Reply:
+    call = kind.call
+    if kind.needs.held:
+        kind.check_held()
+        return _enqueue(kind, None, Committer.APPROVER, before_queueing)
+    for _ in range(_DIRECT_TRIES):
+        preview = make_preview(kind)
+        committer = authority.who_commits(call.agent, kind.needs | preview.needs, preview.shown)
+        if committer is not Committer.AGENT:
+            return _enqueue(kind, preview, committer, before_queueing)
+        with contextlib.suppress(commit.PreviewOutdated):
+            reply = commit.commit(kind, preview.terms, commit.Filing.WITH_COMMIT, allow_bulk=False)
+            done = {"expires_at": None, "needs_approver": False, "next": "It is saved. undo_write takes it back."}
+            return previews.for_caller(call, preview.shown) | reply | done
+    raise Refusal("locked", "Others keep changing these rows, and nothing was saved.", "Try again in a moment.")
+
+
+def make_preview(kind: Kind) -> Preview:
+    preview = kind.preview()
+    authority.require_standing(kind.call.standing, kind.needs | preview.needs)
+    return preview
+
+
+def _enqueue(kind: Kind, preview: Preview | None, committer: Committer, before: tuple[Command[object], ...]) -> Reply:
+    call = kind.call
+    kind.proposal.needs_approver = committer is Committer.APPROVER
+    with call.worker.transaction(BEGIN, *before):
+        proposal = queue.add(call, kind.proposal)
+        if preview is None:
+            call.commit()
+            held = previews.warning("dry_run_held", "The dry run is held back until an approver asks for it.")
+            return queue.waiting_reply(proposal) | {"preview_id": None, "warnings": [held]}
+        call.usage.impact = Impact(preview.shown["row_count"])
+        call.commit(preview.save(call, proposal.id))
+    return previews.for_caller(call, preview.shown) | queue.waiting_reply(proposal)

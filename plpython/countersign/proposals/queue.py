@@ -1,0 +1,122 @@
+"""Stored proposals, as their handlers see them."""
+
+import uuid
+from typing import Any
+
+import msgspec
+
+from countersign.calls import admission
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.commands import Command, entry_point
+from countersign.policy import limits
+
+
+class Proposal(msgspec.Struct):
+    kind: str
+    summary: str
+    sql: str | None = None
+    payload: Any = None
+    expected_rows: int | None = None
+    needs_approver: bool = False
+    undoes: str | None = None
+    id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
+    agent_id: int = 0
+    state: str = "waiting"
+    agent_preview_id: str | None = None
+    created_at: str = ""
+    expires_at: str = ""
+    decided_at: str | None = None
+    decided_by: str | None = None
+    note: str | None = None
+    reply: dict[str, msgspec.Raw] | None = None
+
+
+@entry_point
+def find_proposal(wanted: str | None, locked: bool) -> Proposal | None: ...
+
+
+@entry_point
+def recent_proposals(agent: int, most: int) -> list[Proposal]: ...
+
+
+@entry_point
+def open_proposal(
+    new_id: str, agent: int, caller: str, new_kind: str, new_summary: str, new_sql: str | None, new_payload: object,
+    rows_expected: int | None, for_approver: bool, change: str | None, queue_length: int, minutes: int,
+) -> Proposal | None: ...  # fmt: skip
+
+
+@entry_point
+def close_proposal(proposal: str, new_state: str, decider: str, new_note: str | None, answer: Reply | None) -> bool: ...
+
+
+def find(call: Call, pending_id: str, kind: str | None = None) -> Proposal:
+    """One that the caller may see. An approver acts for its agent from here on."""
+    proposal = call.ask(find_proposal(as_id(pending_id), locked=False))
+    admission.act_for(
+        call, proposal.agent_id if proposal and kind in (None, proposal.kind) else None, kind or "proposal"
+    )
+    assert proposal is not None
+    return proposal
+
+
+def reread(call: Call, proposal: Proposal, locked: bool = False) -> Proposal:
+    current = call.ask(find_proposal(proposal.id, locked))
+    assert current is not None
+    return current
+
+
+def lock(call: Call, proposal: Proposal) -> Proposal:
+    """Reads it again, and keeps anyone else from deciding it until this transaction ends."""
+    return reread(call, proposal, locked=True)
+
+
+def require_waiting(proposal: Proposal) -> None:
+    if proposal.state != "waiting":
+        raise Refusal(
+            "not_waiting",
+            f"The proposal is {proposal.state}.",
+            "check_proposal says more. Propose again if the change is still wanted.",
+            state=proposal.state,
+        )
+
+
+def add(call: Call, proposal: Proposal) -> Proposal:
+    """In an open transaction. For an undo that is already waiting, gives that one."""
+    minutes = limits.REVIEW_MINUTES if proposal.needs_approver else limits.CONFIRM_MINUTES
+    contents = proposal.kind, proposal.summary, proposal.sql, proposal.payload, proposal.expected_rows
+    waiting = proposal.needs_approver, proposal.undoes, limits.QUEUE_LENGTH, minutes
+    opened = call.ask(open_proposal(proposal.id, call.agent.id, call.caller, *contents, *waiting))
+    if opened is None:
+        raise Refusal(
+            "queue_full",
+            f"{limits.QUEUE_LENGTH} of your proposals already wait for an approver.",
+            "Wait for a decision, or withdraw one with cancel_proposal.",
+        )
+    call.usage.produced_id = opened.id
+    call.usage.decision = "approval_required" if opened.needs_approver else "allow"
+    return opened
+
+
+def close(
+    call: Call, proposal: Proposal, state: str, note: str | None = None, reply: Reply | None = None
+) -> Command[bool]:
+    return close_proposal(proposal.id, state, call.caller, note, reply)
+
+
+def waiting_reply(proposal: Proposal) -> Reply:
+    return {
+        "pending_id": proposal.id,
+        "state": "waiting",
+        "expires_at": proposal.expires_at,
+        "needs_approver": proposal.needs_approver,
+        "next": "Nothing is saved yet. "
+        + (
+            "An approver decides; check_proposal tells you the outcome."
+            if proposal.needs_approver
+            else "Show your person the preview. If they agree, call confirm_write."
+        ),
+    }

@@ -1,0 +1,74 @@
+"""Declares the tools that decide and show proposals of any kind."""
+
+from countersign.calls.tools import APPROVERS, EVERYONE, Access, Argument, Tool
+from countersign.policy import limits
+from countersign.proposals import decide, looking
+
+_PENDING_ID = Argument("pending_id", "The proposal's id.")
+_PREVIEW_ID = Argument("preview_id", "The id of the preview that was reviewed.")
+
+TOOLS = [
+    Tool(
+        decide.confirm_write,
+        Access("writers", effect="destroys", switch="writes"),
+        "Commit a proposal exactly as previewed. Show your person the preview and get their yes first.",
+        "`undo_id`, `row_count`, `new_keys`",
+        (_PENDING_ID, Argument("allow_bulk", "Your person agreed to more than bulk_rows rows.", "boolean", "false")),
+        tailor=decide.if_agent_confirms,
+    ),
+    Tool(
+        looking.check_proposal,
+        EVERYONE,
+        "See whether a proposal still waits, and what was decided.",
+        "`state`, `note`; once committed, `undo_id`, `row_count` and `row_counts`",
+        (_PENDING_ID,),
+    ),
+    Tool(
+        decide.cancel_proposal,
+        Access("writers", effect="records"),
+        "Withdraw a proposal that waits.",
+        "`state`",
+        (_PENDING_ID,),
+    ),
+    Tool(looking.list_proposals, Access("writers"), "List your recent proposals, newest first.", "`proposals`"),
+    Tool(
+        looking.show_proposal,
+        EVERYONE,
+        "Get a proposal's SQL and its preview again. Nothing is run.",
+        "`summary`, `sql`, `kind`, `state`, `agent`, `person`, `needs_approver`, `created_at`, `expires_at`; `preview`,"
+        " which is null if there is none or the policy has changed since it was made",
+        (
+            Argument("pending_id", "The proposal's id."),
+            Argument("preview_id", "By default, the preview that the agent was last given.", default="NULL"),
+        ),
+        tailor=looking.unless_reader,
+    ),
+    Tool(
+        decide.dry_run,
+        Access("none", approvers=True, effect="records"),
+        "Run a waiting proposal again, save nothing, and get a fresh preview.",
+        "the fields of a preview",
+        (_PENDING_ID,),
+    ),
+    Tool(
+        looking.preview_rows,
+        APPROVERS,
+        "Page through all the rows of a preview.",
+        "`rows`, each with its `table`, `verb` and `cascade`; `total`, `next_offset`",
+        (_PENDING_ID, _PREVIEW_ID, Argument("row_offset", "How many rows to skip.", "bigint", "0")),
+    ),
+    Tool(
+        decide.approve_write,
+        Access("none", approvers=True, effect="destroys"),
+        "Commit exactly this preview of a proposal.",
+        "`undo_id`, `row_count`, `new_keys`",
+        (_PENDING_ID, _PREVIEW_ID),
+    ),
+    Tool(
+        decide.reject_write,
+        Access("none", approvers=True, effect="records"),
+        "Reject a proposal that waits.",
+        "`state`",
+        (_PENDING_ID, Argument("note", "What the agent is told.", default="NULL", characters=limits.NOTE_CHARACTERS)),
+    ),
+]

@@ -1,1 +1,0 @@
-"""Sends the reads of some agents to a streaming replica."""

@@ -1,1 +1,0 @@
-"""Dry runs, previews, commits and undo."""

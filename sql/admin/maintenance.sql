@@ -1,0 +1,60 @@
+-- Expiry and retention. Everything here only tidies: what is enforced reads the clock for itself.
+
+-- Makes the coming months' partitions and drops those past retention. A month whose rows have already
+-- gone to usage_other stays there. Both take a lock that calls queue behind, so a busy table waits for the next run.
+CREATE OR REPLACE FUNCTION countersign_private.rotate_usage(keep_from timestamptz) RETURNS integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET "TimeZone" = 'UTC' SET lock_timeout = '200ms' AS $$
+DECLARE
+    month timestamptz;
+    old regclass;
+    dropped integer := 0;
+BEGIN
+    FOR month IN SELECT generate_series(date_trunc('month', now()), now() + interval '2 months', '1 month') LOOP
+        IF to_regclass('countersign.usage_' || to_char(month, 'YYYY_MM')) IS NULL AND NOT EXISTS (
+            SELECT FROM countersign.usage_other
+            WHERE execution_timestamp >= month AND execution_timestamp < month + interval '1 month'
+        ) THEN
+            EXECUTE format('CREATE TABLE countersign.usage_%s PARTITION OF countersign.usage FOR VALUES FROM (%L) TO (%L)',
+                           to_char(month, 'YYYY_MM'), month, month + interval '1 month');
+            PERFORM countersign_private.revoke_all(('countersign.usage_' || to_char(month, 'YYYY_MM'))::regclass);
+        END IF;
+    END LOOP;
+    FOR old IN
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = 'countersign.usage'::regclass
+          AND to_date(substring(inhrelid::regclass::text FROM '\d{4}_\d\d$'), 'YYYY_MM') + interval '1 month' <= keep_from
+    LOOP
+        EXECUTE format('DROP TABLE %s', old);
+        dropped := dropped + 1;
+    END LOOP;
+    RETURN dropped;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN 0;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.maintain() RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
+DECLARE
+    keep_from timestamptz := now() - make_interval(
+        days => (SELECT coalesce((options->>'usage_days')::integer, {{usage_days}}) FROM countersign.installation));
+    proposals bigint;
+    changes bigint;
+    evidence bigint;
+    usage_rows bigint;
+BEGIN
+    -- Two runs from cron take turns. No call takes this lock.
+    LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE;
+    proposals := countersign_private.expire_proposals(NULL);
+    SELECT count(countersign_private.erase_snapshots(undo_id)) INTO changes
+    FROM countersign.commits WHERE erased_at IS NULL AND undo_until <= now();
+    DELETE FROM countersign.evidence_records WHERE expires_at <= now();
+    GET DIAGNOSTICS evidence = ROW_COUNT;
+    DELETE FROM countersign.usage_other WHERE execution_timestamp < keep_from;
+    GET DIAGNOSTICS usage_rows = ROW_COUNT;
+    DELETE FROM countersign.alert_events WHERE raised_at < keep_from;
+    DELETE FROM countersign.budgets WHERE hour < keep_from;
+    PERFORM countersign_private.administration('drop_idle_runners');
+    -- Each feature tidies its own tables, and gives its counts.
+    RETURN {{upkeep}} || jsonb_build_object(
+        'ok', true, 'proposals_expired', proposals, 'changes_expired', changes, 'evidence_deleted', evidence,
+        'usage_rows_deleted', usage_rows, 'usage_months_dropped', countersign_private.rotate_usage(keep_from));
+END $$;

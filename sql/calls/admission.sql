@@ -1,0 +1,124 @@
+-- The facts on which a call is admitted, and its usage row.
+
+CREATE OR REPLACE FUNCTION countersign_private.may_decide(caller name, agent bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_authid WHERE rolname = caller AND rolsuper) OR (
+        NOT EXISTS (SELECT FROM countersign.agents WHERE login = to_regrole(quote_ident(caller)))
+        AND EXISTS (SELECT FROM countersign.approvers a JOIN pg_authid r ON r.oid = a.approver
+                    WHERE (agent IS NULL OR a.agent_id IS NULL OR a.agent_id = agent)
+                      AND pg_has_role(caller, r.oid, 'USAGE')));
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.agent_facts(agent bigint) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'id', a.id, 'name', a.name, 'person', coalesce(p.rolname::text, a.person_name),
+            'person_oid', a.person::bigint, 'person_usable', coalesce(NOT p.rolsuper, false),
+            'scope_oid', to_regrole('{{prefix}}_scope_' || a.id)::bigint,
+            'email', a.email, 'write_mode', a.write_mode, 'limits', a.limits, 'options', a.options,
+            'stuck', countersign_private.stuck_pids(a.id) <> '{}',
+            'revision', a.revision, 'retired', a.retired_at IS NOT NULL,
+            'key', CASE WHEN a.key_created_at IS NULL THEN 'missing'
+                        WHEN a.key_revoked_at IS NOT NULL THEN 'revoked'
+                        WHEN a.key_expires_at <= clock_timestamp() THEN 'expired' ELSE 'active' END,
+            -- In the order in which a login would apply them, weakest first.
+            'person_settings', ARRAY(
+                SELECT unnest(setconfig) FROM (
+                    SELECT setconfig FROM pg_db_role_setting
+                    WHERE setrole IN (0, a.person::oid)
+                      AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+                    ORDER BY setrole, setdatabase) ordered),
+            'spent', (SELECT coalesce(jsonb_object_agg(b.budget, b.used), '{}') FROM countersign.budgets b
+                      WHERE b.person = a.person AND b.hour = date_trunc('hour', clock_timestamp(), 'UTC')))
+        FROM countersign.agents a LEFT JOIN pg_authid p ON p.oid = a.person
+        WHERE a.id = agent);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.standing(caller name, agent bigint) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'switched_off', ARRAY(SELECT name FROM countersign.switches WHERE NOT is_on),
+        'agent', countersign_private.agent_facts(agent),
+        'approver', countersign_private.may_decide(caller, agent),
+        'options', (SELECT options FROM countersign.installation));
+END $$;
+
+-- Just before a commit. Every change of policy, switch or key updates the installation's row, so it either
+-- is seen here or waits for this commit: once `switch off` has returned, nothing more commits.
+CREATE OR REPLACE FUNCTION countersign_private.read_standing(caller name, agent bigint, hold boolean) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF hold THEN
+        PERFORM FROM countersign.installation FOR SHARE;
+    END IF;
+    RETURN countersign_private.standing(caller, agent);
+END $$;
+
+-- Commits the usage row, and gives the caller's standing. The standing's version changes with everything in it but the
+-- spent budgets. An engine that sends the version which it has cached is not sent the standing again.
+CREATE OR REPLACE FUNCTION countersign_private.open_call(
+    caller text, tool text, args_hash text, cached_version text
+) RETURNS json LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    -- No reply leaves before the row is completed, and that commit waits for the disk on behalf of both.
+    unflushed text := set_config('synchronous_commit', 'off', true);
+    found_here record;
+    opened json;
+BEGIN
+    SELECT g.id, g.name, i.policy_version,
+           coalesce(g.email, g.person_name, i.options->'emails'->>caller, caller) AS email,
+           concat_ws(' ', g.id, g.xmin, i.xmin, g.key_expires_at <= clock_timestamp(),
+                     (SELECT xmin FROM pg_authid WHERE oid = g.person), to_regrole('{{prefix}}_scope_' || g.id)::oid,
+                     ARRAY(SELECT xmin FROM countersign.switches),
+                     (SELECT countersign_private.stuck_pids(g.id) FROM countersign.stuck_workers WHERE agent_id = g.id LIMIT 1),
+                     ARRAY(SELECT xmin FROM pg_db_role_setting WHERE setrole = ANY (ARRAY[0, g.person]::oid[]))) AS version
+    INTO found_here
+    FROM countersign.installation i LEFT JOIN countersign.agents g ON g.login = to_regrole(quote_ident(caller));
+    INSERT INTO countersign.usage (execution_timestamp, agent_id, caller, user_email, client, tool, policy_version, args_hash)
+    VALUES (clock_timestamp(), found_here.id, caller, found_here.email, found_here.name, tool,
+            found_here.policy_version, args_hash)
+    RETURNING json_build_object('id', id, 'at', execution_timestamp) INTO opened;
+    RETURN json_build_object(
+        'row', opened, 'version', found_here.version,
+        'standing', CASE WHEN found_here.id IS NULL OR found_here.version IS DISTINCT FROM cached_version
+                         THEN countersign_private.standing(caller, found_here.id) END);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.finish_call(
+    usage_id bigint, called_at timestamptz, agent bigint, client text, result text, decision text, guard text,
+    error_code text, duration_ms numeric, row_count bigint, target_ids jsonb, produced_id text, watched boolean,
+    by_agent boolean, deleted bigint, changed_columns text[]
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    finished countersign.usage;
+BEGIN
+    -- A row that is complete stays so: a commit whose answer was lost has already said what happened.
+    UPDATE countersign.usage u
+    SET result = result, decision = decision, guard = guard, error_code = error_code, row_count = row_count,
+        target_ids = target_ids, produced_id = produced_id, duration_ms = duration_ms, agent_id = agent, client = client
+    WHERE u.execution_timestamp = called_at AND u.id = usage_id AND u.duration_ms IS NULL RETURNING * INTO finished;
+    IF FOUND AND watched THEN
+        PERFORM countersign_private.raise_alerts(finished, by_agent, deleted, changed_columns);
+    END IF;
+END $$;
+
+-- The upsert locks the counter, so racing commits take the last unit one at a time.
+CREATE OR REPLACE FUNCTION countersign_private.spend_budget(spender oid, counter text, most bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO countersign.budgets AS b
+    SELECT spender, counter, date_trunc('hour', clock_timestamp(), 'UTC'), 1
+    WHERE most > 0
+    ON CONFLICT (person, hour, budget) DO UPDATE SET used = b.used + 1 WHERE b.used < most;
+    RETURN FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.agent_named(wanted text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT id FROM countersign.agents WHERE name = wanted AND retired_at IS NULL
+$$;

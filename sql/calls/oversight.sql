@@ -1,0 +1,35 @@
+-- What approvers and analysts read. Each view runs with its reader's rights, under the row-level security below it.
+
+CREATE OR REPLACE VIEW countersign.prio_mcp_usage_statistics WITH (security_invoker) AS
+SELECT execution_timestamp, user_email, client, tool, result, decision, guard, target_ids, produced_id,
+       policy_version, duration_ms, args_hash, error_code, row_count, caller, id
+FROM countersign.usage;
+
+CREATE OR REPLACE VIEW countersign.ai_activity_log WITH (security_invoker) AS
+SELECT u.id, u.execution_timestamp, u.caller, u.client AS agent, a.person_name AS person, u.tool, u.result,
+       u.decision, u.error_code, u.row_count, u.produced_id, u.duration_ms, u.duration_ms IS NOT NULL AS finished
+FROM countersign.usage u LEFT JOIN countersign.agents a ON a.id = u.agent_id;
+
+CREATE OR REPLACE VIEW countersign.ai_usage_summary WITH (security_invoker) AS
+SELECT calls.hour, a.name AS agent, a.person_name AS person, calls.calls, calls.reads, calls.proposals, calls.refused,
+       calls.mean_ms, coalesce(b.used, 0) AS person_writes, (a.limits->>'writes_per_hour')::bigint AS writes_per_hour
+FROM (SELECT date_trunc('hour', execution_timestamp, 'UTC') AS hour, agent_id, count(*) AS calls,
+             count(*) FILTER (WHERE tool = 'run_sql' AND result = 'ok') AS reads,
+             count(*) FILTER (WHERE tool = 'propose_write' AND result = 'ok') AS proposals,
+             count(*) FILTER (WHERE result <> 'ok') AS refused, round(avg(duration_ms), 1) AS mean_ms
+      FROM countersign.usage GROUP BY 1, 2) AS calls
+JOIN countersign.agents a ON a.id = calls.agent_id
+LEFT JOIN countersign.budgets b ON b.person = a.person AND b.hour = calls.hour AND b.budget = 'writes_per_hour';
+
+CREATE OR REPLACE VIEW countersign.policy_history WITH (security_invoker) AS
+SELECT policy_version, changed_at, changed_by, kind, changes FROM countersign.policy_events ORDER BY policy_version DESC;
+
+CREATE OR REPLACE VIEW countersign.alerts WITH (security_invoker) AS
+SELECT e.id, e.raised_at, e.rule, e.kind, a.name AS agent, a.person_name AS person, e.message, e.usage_id
+FROM countersign.alert_events e JOIN countersign.agents a ON a.id = e.agent_id;
+
+-- For the policies on the tables below these views.
+CREATE OR REPLACE FUNCTION countersign.decides_for(agent bigint) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT countersign_private.may_decide(session_user, agent)
+$$;

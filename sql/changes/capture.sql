@@ -1,0 +1,108 @@
+-- Captures the rows that the worker writes. For every other session the triggers stop at their WHEN clause.
+
+-- A row's text form, the same whatever the session's settings. format() calls no cast that a user could define.
+CREATE OR REPLACE FUNCTION countersign_scope.image(whole_row anyelement) RETURNS text
+LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET "TimeZone" = 'UTC' SET "DateStyle" = 'ISO, MDY'
+SET "IntervalStyle" = postgres SET extra_float_digits = 1 SET bytea_output = hex AS $$
+BEGIN
+    RETURN format('%s', whole_row);
+END $$;
+
+-- Called from the WHEN clause, and so as each row is written: an AFTER trigger would fire only once all ten million were.
+-- The margins allow for moves between partitions and for what triggers write. The exact limit is applied afterwards.
+CREATE OR REPLACE FUNCTION countersign_scope.tally() RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    counter text := CASE pg_trigger_depth() WHEN 0 THEN 'countersign.direct_rows' ELSE 'countersign.other_rows' END;
+    row_limit bigint := nullif(current_setting('countersign.row_limit', true), '');
+BEGIN
+    IF row_limit IS NULL THEN
+        RAISE USING ERRCODE = 'CS003', MESSAGE = 'a trigger wrote after the last statement had been checked';
+    END IF;
+    IF set_config(counter, (current_setting(counter)::bigint + 1)::text, true)::bigint
+       > row_limit * (CASE pg_trigger_depth() WHEN 0 THEN 3 ELSE 10 END) THEN
+        RAISE USING ERRCODE = 'CS001', MESSAGE = 'too many rows';
+    END IF;
+    RETURN true;
+END $$;
+
+-- Owned by a role that can do nothing else: to_json() runs any cast to json that a column's type has.
+CREATE OR REPLACE FUNCTION countersign_private.capture() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- image() takes a third of the time, for its settings. So it is spared where they are those already.
+    as_is boolean := current_setting('TimeZone') IN ('UTC', 'Etc/UTC') AND starts_with(current_setting('DateStyle'), 'ISO')
+        AND current_setting('IntervalStyle') = 'postgres' AND current_setting('extra_float_digits') = '1'
+        AND current_setting('bytea_output') = 'hex';
+    before text := CASE WHEN TG_OP = 'INSERT' THEN NULL WHEN as_is THEN textin(record_out(OLD))
+                        ELSE countersign_scope.image(OLD) END;
+    after text := CASE WHEN TG_OP = 'DELETE' THEN NULL WHEN as_is THEN textin(record_out(NEW))
+                       ELSE countersign_scope.image(NEW) END;
+BEGIN
+    INSERT INTO countersign.captured_rows (relation, depth, old_place, old_image, old_json, new_place, new_image, new_json)
+    VALUES (TG_RELID, pg_trigger_depth(), OLD.ctid, before, to_json(OLD), NEW.ctid, after, to_json(NEW));
+    RETURN NULL;
+END $$;
+ALTER FUNCTION countersign_private.capture OWNER TO {{prefix}}_recorder;
+
+-- The events that a trigger's tgtype names.
+CREATE OR REPLACE FUNCTION countersign_private.trigger_events(type smallint) RETURNS text[]
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT array_remove(ARRAY[CASE WHEN type & 8 > 0 THEN 'delete' END, CASE WHEN type & 4 > 0 THEN 'insert' END,
+                              CASE WHEN type & 16 > 0 THEN 'update' END], NULL)
+$$;
+
+-- Hands over the captured rows, with the statistics of every table that this transaction has locked for writing.
+CREATE OR REPLACE FUNCTION countersign_private.collect_rows(max_bytes bigint) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    this_transaction xid8 := pg_current_xact_id_if_assigned();
+    bytes bigint;
+    events json;
+    written oid[];
+    restructured oid[];
+BEGIN
+    SELECT array_agg(relation), array_agg(relation) FILTER (WHERE mode = 'AccessExclusiveLock') INTO written, restructured
+    FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock');
+    SELECT coalesce(sum(coalesce(octet_length(old_image), 0) + coalesce(octet_length(new_image), 0)), 0) INTO bytes
+    FROM countersign.captured_rows WHERE transaction_id = this_transaction;
+    IF bytes <= max_bytes THEN
+        WITH taken AS (DELETE FROM countersign.captured_rows WHERE transaction_id = this_transaction RETURNING *)
+        SELECT json_agg(json_build_array(relation::bigint, depth, old_place, old_image, old_json,
+                                         new_place, new_image, new_json) ORDER BY position)
+        INTO events FROM taken;
+    END IF;
+    -- Until the next statement nothing may write. See tally().
+    PERFORM set_config('countersign.row_limit', '', true);
+    RETURN json_build_object(
+        'bytes', bytes, 'events', coalesce(events, '[]'),
+        'direct_rows', current_setting('countersign.direct_rows')::bigint,
+        'deferrable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (written) AND tgdeferrable),
+        'tables', ARRAY(
+            SELECT json_build_object(
+                'oid', c.oid::bigint, 'restructured', c.oid = ANY (restructured) IS TRUE, 'foreign', c.relkind = 'f',
+                'counts', json_build_object('insert', pg_stat_get_xact_tuples_inserted(c.oid),
+                                            'update', pg_stat_get_xact_tuples_updated(c.oid),
+                                            'delete', pg_stat_get_xact_tuples_deleted(c.oid)),
+                'captured', ARRAY(SELECT unnest(countersign_private.trigger_events(t.tgtype)) FROM pg_trigger t
+                                  WHERE t.tgrelid = c.oid AND t.tgenabled IN ('O', 'A')
+                                    AND t.tgfoid = 'countersign_private.capture'::regproc))
+            FROM pg_class c
+            WHERE c.oid = ANY (written) AND c.relkind IN ('r', 'f', 'm') AND c.relpersistence <> 't'
+              AND c.relnamespace NOT IN ('pg_catalog'::regnamespace, 'countersign'::regnamespace)));
+END $$;
+
+-- The application's triggers on these [table, event] pairs whose function has run. PostgreSQL counts no calls
+-- of its own built-in functions, so a trigger on one of those is taken to have fired.
+CREATE OR REPLACE FUNCTION countersign_private.fired_triggers(writes jsonb) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT DISTINCT t.tgname::text COLLATE "C" FROM jsonb_array_elements(writes) AS w
+        JOIN pg_trigger t ON t.tgrelid = (w->>0)::oid
+        WHERE NOT t.tgisinternal AND t.tgenabled IN ('O', 'A') AND t.tgfoid <> 'countersign_private.capture'::regproc
+          AND w->>1 = ANY (countersign_private.trigger_events(t.tgtype))
+          AND (t.tgfoid < 16384 OR pg_stat_get_xact_function_calls(t.tgfoid) > 0)
+        ORDER BY 1);
+END $$;

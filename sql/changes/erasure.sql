@@ -1,0 +1,42 @@
+-- Erases what is stored of a change: when it expires, or at once when someone asks.
+
+CREATE OR REPLACE FUNCTION countersign_private.erase_snapshots(change uuid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM countersign_private.close_proposal(id, 'cancelled', session_user, 'The change can no longer be undone.')
+    FROM countersign.proposals WHERE undoes = change AND state = 'waiting';
+    UPDATE countersign.commits SET erased_at = coalesce(erased_at, clock_timestamp()), undo_plan = NULL, residue = NULL
+    WHERE undo_id = change;
+    DELETE FROM countersign.snapshots WHERE undo_id = change;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.forget(id text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    proposal uuid;
+    change uuid;
+BEGIN
+    SELECT p.id, c.undo_id INTO proposal, change
+    FROM countersign.proposals p LEFT JOIN countersign.commits c ON c.proposal_id = p.id
+    WHERE lower(trim(forget.id)) IN (p.id::text, c.undo_id::text);
+    IF NOT FOUND THEN
+        RAISE no_data_found USING MESSAGE = format('No change or proposal has the id %L.', id),
+                                  HINT = 'The view countersign.changes lists them.';
+    END IF;
+    PERFORM countersign_private.close_proposal(proposal, 'cancelled', session_user, NULL);
+    -- Read again: a commit that held the proposal's lock has finished by now.
+    SELECT undo_id INTO change FROM countersign.commits WHERE proposal_id = proposal;
+    PERFORM countersign_private.erase_snapshots(change);
+    UPDATE countersign.proposals p
+    SET summary = '(forgotten)', sql = NULL, payload = NULL, note = NULL, reply = p.reply - 'new_keys'
+    WHERE p.id = proposal OR p.undoes = change;
+    -- Each feature erases what it keeps of the change.
+    PERFORM {{erasure}};
+    UPDATE countersign.usage SET target_ids = NULL
+    WHERE execution_timestamp >= (SELECT created_at - interval '1 day' FROM countersign.proposals p WHERE p.id = proposal)
+      AND produced_id IN (SELECT p.id::text FROM countersign.proposals p WHERE p.id = proposal OR p.undoes = change
+                          UNION ALL SELECT change::text);
+    RETURN jsonb_build_object('ok', true, 'pending_id', proposal, 'undo_id', change);
+END $$;
+COMMENT ON FUNCTION countersign.forget IS
+    'Erases the rows, keys, SQL and summary of one change or proposal. It can''t be undone afterwards.';

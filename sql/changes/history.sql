@@ -1,0 +1,51 @@
+-- What approvers can look up of committed changes.
+
+CREATE OR REPLACE VIEW countersign.changes WITH (security_invoker) AS
+SELECT c.undo_id::text, p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kind, p.summary, p.sql,
+       p.created_at AS proposed_at, c.approved_by, c.committed_at, c.row_count, p.state::text,
+       c.undone_at, c.undone_by, c.undo_until, c.erased_at
+FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
+JOIN countersign.agents a ON a.id = p.agent_id
+ORDER BY c.position DESC;
+
+CREATE OR REPLACE FUNCTION countersign_private.changes_to_row(
+    schema_name text, table_name text, wanted_key jsonb, caller name
+) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted oid := countersign_private.find_relation(schema_name, table_name, '{}');
+    key_names text[] := countersign_private.key_columns(wanted);
+BEGIN
+    IF wanted IS NULL THEN
+        RETURN NULL;
+    END IF;
+    IF jsonb_typeof(wanted_key) <> 'object' AND cardinality(key_names) = 1 THEN
+        wanted_key := jsonb_build_object(key_names[1], wanted_key);
+    END IF;
+    RETURN jsonb_build_object(
+        'table', wanted::regclass::text, 'key_columns', key_names,
+        'key_fits', jsonb_typeof(wanted_key) = 'object' AND wanted_key ?& key_names AND key_names <> '{}',
+        'history', ARRAY(
+            -- The story follows the row through changes of its key.
+            WITH RECURSIVE visible AS NOT MATERIALIZED (
+                SELECT s.*, c.position AS commit_position, c.committed_at, c.approved_by, c.undone_at, c.undone_by,
+                       p.summary, p.agent_id
+                FROM countersign.snapshots s JOIN countersign.commits c USING (undo_id)
+                JOIN countersign.proposals p ON p.id = c.proposal_id
+                WHERE s.subject = wanted::regclass AND s.shown IS NOT NULL AND c.undo_until > clock_timestamp()
+                  AND countersign_private.may_decide(caller, p.agent_id)
+            ), keys (key) AS (
+                SELECT wanted_key
+                UNION SELECT other FROM keys JOIN visible v ON v.old_key = key OR v.new_key = key,
+                             unnest(ARRAY[v.old_key, v.new_key]) AS other WHERE other IS NOT NULL)
+            SELECT v.shown || jsonb_build_object(
+                'key', coalesce(v.new_key, v.old_key),
+                'before', nullif(v.shown->'before', 'null') - h.hidden, 'after', nullif(v.shown->'after', 'null') - h.hidden,
+                'undo_id', v.undo_id, 'committed_at', v.committed_at, 'agent', g.name, 'person', g.person_name,
+                'approved_by', v.approved_by, 'summary', v.summary, 'undone_at', v.undone_at, 'undone_by', v.undone_by)
+            FROM visible v JOIN countersign.agents g ON g.id = v.agent_id,
+                 LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(
+                     countersign_private.scope_entry(g.id, wanted)->'hidden'))) AS h (hidden)
+            WHERE (v.old_key = ANY (ARRAY(SELECT key FROM keys)) OR v.new_key = ANY (ARRAY(SELECT key FROM keys)))
+              AND NOT h.hidden && key_names
+            ORDER BY v.commit_position, v.position));
+END $$;

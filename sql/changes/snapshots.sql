@@ -1,0 +1,75 @@
+-- Committed changes and their snapshots.
+
+CREATE OR REPLACE FUNCTION countersign_private.save_change(
+    change uuid, proposal uuid, approver text, rows_changed bigint, layout jsonb, undo_days integer, snapshots jsonb
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO countersign.commits (undo_id, proposal_id, approved_by, row_count, undo_plan, undo_until)
+    VALUES (change, proposal, approver, rows_changed, layout,
+            clock_timestamp() + make_interval(days => undo_days));
+    INSERT INTO countersign.snapshots
+    SELECT change, s.* FROM jsonb_to_recordset(snapshots) AS s (
+        position integer, statement integer, relation oid, subject oid, origin text,
+        old_values jsonb, new_values jsonb, old_key jsonb, new_key jsonb, shown jsonb);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.find_change(change uuid, locked boolean) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF locked THEN
+        PERFORM FROM countersign.commits WHERE undo_id = change FOR NO KEY UPDATE;
+    END IF;
+    RETURN (SELECT to_jsonb(c) - 'residue' || jsonb_build_object(
+                'agent_id', p.agent_id, 'summary', p.summary, 'needed_approver', p.needs_approver,
+                'kind', p.kind, 'payload', p.payload, 'expired', c.undo_until <= clock_timestamp())
+            FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
+            WHERE c.undo_id = change);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.change_snapshots(change uuid) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_object('position', position, 'statement', statement, 'relation', relation::bigint,
+                                 'subject', subject::bigint, 'origin', origin, 'old_values', old_values,
+                                 'new_values', new_values, 'old_key', old_key, 'new_key', new_key)
+        FROM countersign.snapshots WHERE undo_id = change ORDER BY position));
+END $$;
+
+-- What the undos since this change left behind, oldest first.
+CREATE OR REPLACE FUNCTION countersign_private.later_residue(change uuid, tables text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT cell FROM countersign.commits later, jsonb_array_elements(later.residue) AS cell
+        WHERE later.residue IS NOT NULL AND cell->>0 = ANY (tables)
+          AND later.undone_at > (SELECT committed_at FROM countersign.commits WHERE undo_id = change)));
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.mark_undone(
+    change uuid, caller text, answer jsonb, left_behind jsonb
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    proposal uuid;
+BEGIN
+    UPDATE countersign.commits
+    SET undone_at = clock_timestamp(), undone_by = caller, undo_reply = answer, residue = nullif(left_behind, '[]')
+    WHERE undo_id = change AND undone_at IS NULL RETURNING proposal_id INTO STRICT proposal;
+    UPDATE countersign.proposals SET state = 'undone' WHERE id = proposal;
+    -- An approval of the waiting undo locks it before the change. Waiting for it here would be a deadlock.
+    PERFORM countersign_private.close_proposal(id, 'cancelled', caller, 'The change has been undone.')
+    FROM (SELECT id FROM countersign.proposals WHERE undoes = change AND state = 'waiting'
+          FOR NO KEY UPDATE SKIP LOCKED) AS waiting;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.changes_since(agent text, since timestamptz, caller name) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT to_jsonb(ARRAY(
+            SELECT c.undo_id FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
+            WHERE p.agent_id = ANY (array_agg(g.id)) AND c.committed_at >= since
+              AND c.undone_at IS NULL ORDER BY c.position DESC))
+        FROM countersign.agents g WHERE g.name = agent AND countersign_private.may_decide(caller, g.id)
+        HAVING count(*) > 0);
+END $$;

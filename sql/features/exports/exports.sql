@@ -1,0 +1,120 @@
+-- Saved exports, and the link at which a person downloads one.
+
+-- Null if the agent's exports would take too much room.
+CREATE OR REPLACE FUNCTION countersign_private.save_export(
+    export uuid, agent bigint, revision bigint, tables_read jsonb, token_digest text, statement text, headings jsonb,
+    rows_saved bigint, content text, hours integer, room bigint
+) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    saved jsonb;
+BEGIN
+    -- One at a time, which makes the sum exact.
+    PERFORM FROM countersign.agents WHERE id = agent FOR NO KEY UPDATE;
+    DELETE FROM countersign.export_files
+    WHERE agent_id = agent AND (expires_at <= clock_timestamp() OR agent_revision < revision);
+    INSERT INTO countersign.export_files (id, agent_id, agent_revision, reads, token_hash, sql, columns, row_count, bytes,
+                                          csv, expires_at)
+    SELECT export, agent, revision, tables_read, decode(token_digest, 'hex'),
+           statement, headings, rows_saved, octet_length(content), content,
+           clock_timestamp() + make_interval(hours => hours)
+    FROM countersign.export_files WHERE agent_id = agent AND revoked_at IS NULL
+    HAVING coalesce(sum(bytes), 0) + octet_length(content) <= room
+    RETURNING jsonb_build_object('bytes', bytes, 'expires_at', expires_at) INTO saved;
+    RETURN saved;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.export_owner(export uuid) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT agent_id FROM countersign.export_files WHERE id = export
+$$;
+
+-- The export, or why it can't be had.
+CREATE OR REPLACE FUNCTION countersign_private.find_export(export uuid) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    saved countersign.export_files := (SELECT e FROM countersign.export_files e WHERE id = export);
+    trouble text := CASE
+        WHEN saved.revoked_at IS NOT NULL THEN 'The export has been revoked.'
+        WHEN saved.id IS NULL OR saved.expires_at <= clock_timestamp() THEN 'The export has expired.'
+        WHEN NOT EXISTS (SELECT FROM countersign.agents
+                         WHERE id = saved.agent_id AND revision = saved.agent_revision AND retired_at IS NULL)
+            THEN 'The agent''s policy has changed since the export.'
+        WHEN saved.created_at < (SELECT key_created_at FROM countersign.agents WHERE id = saved.agent_id)
+            THEN 'The export was made with an earlier key.'
+        WHEN NOT countersign_private.still_reads(saved.agent_id, saved.reads)
+            THEN 'The agent may no longer read all that the export was made from.' END;
+BEGIN
+    RETURN json_build_object('trouble', trouble, 'export', CASE WHEN trouble IS NULL THEN json_build_object(
+        'export_id', saved.id, 'row_count', saved.row_count, 'columns', saved.columns, 'expires_at', saved.expires_at,
+        'csv', saved.csv) END);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.erase_export(export uuid) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.export_files SET csv = NULL, revoked_at = clock_timestamp() WHERE id = export AND revoked_at IS NULL
+$$;
+
+-- No door, since a person need not be an approver. The link alone opens nothing: it may have been pasted anywhere.
+CREATE OR REPLACE FUNCTION countersign.download_export(token text, with_rows boolean DEFAULT true) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    started timestamptz := clock_timestamp();
+    link record;
+    standing jsonb;
+    answer jsonb;
+    trouble text;
+BEGIN
+    SELECT e.id, e.agent_id, e.sql, a.name INTO link
+    FROM countersign.export_files e JOIN countersign.agents a ON a.id = e.agent_id
+    WHERE e.token_hash = sha256(convert_to(left(token, 100), 'UTF8'))
+      AND (countersign_private.may_decide(session_user, a.id)
+           OR EXISTS (SELECT FROM pg_authid WHERE oid = a.person AND rolname = session_user));
+    IF NOT FOUND OR countersign_private.is_copy() THEN
+        trouble := 'There is no export at this link for you.';
+    ELSE
+        standing := countersign_private.standing(session_user, link.agent_id);
+        answer := countersign_private.find_export(link.id);
+        trouble := CASE WHEN standing->'switched_off' ? 'all' THEN 'Agents are switched off, and so are their links.'
+                        WHEN standing->'agent'->>'key' <> 'active' THEN 'The agent''s key is no longer valid.'
+                        ELSE answer->>'trouble' END;
+        -- Only for a link that is the caller's, or any role could fill the log.
+        INSERT INTO countersign.usage (execution_timestamp, agent_id, caller, user_email, client, tool, result, decision,
+                                       guard, error_code, row_count, produced_id, policy_version, duration_ms, args_hash)
+        SELECT started, link.agent_id, session_user, coalesce(options->'emails'->>session_user::text, session_user),
+               link.name, 'download_export', CASE WHEN trouble IS NULL THEN 'ok' ELSE 'invalid' END,
+               CASE WHEN trouble IS NULL THEN 'allow' ELSE 'deny' END, 'permission',
+               CASE WHEN trouble IS NOT NULL THEN 'not_found' END,
+               CASE WHEN trouble IS NULL THEN (answer->'export'->>'row_count')::bigint END, link.id, policy_version,
+               extract(epoch FROM clock_timestamp() - started) * 1000, replace(link.id::text, '-', '')
+        FROM countersign.installation WHERE with_rows IS NOT FALSE;
+    END IF;
+    IF trouble IS NOT NULL THEN
+        RETURN jsonb_build_object('ok', false, 'error', jsonb_build_object(
+            'code', 'not_found', 'message', trouble,
+            'hint', 'A link is for the agent''s person and its approvers. Ask the agent for a new export.'));
+    END IF;
+    RETURN jsonb_build_object('ok', true, 'agent', link.name, 'sql', link.sql)
+           || (answer->'export') - CASE WHEN with_rows IS FALSE THEN 'csv' ELSE '' END;
+END $$;
+COMMENT ON FUNCTION countersign.download_export(text, boolean) IS
+    'Gives the export whose link holds this token, to its agent''s person or to an approver.';
+
+CREATE OR REPLACE FUNCTION countersign.is_person() RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM countersign.agents a JOIN pg_authid r ON r.oid = a.person
+                   WHERE r.rolname = session_user AND a.retired_at IS NULL)
+$$;
+COMMENT ON FUNCTION countersign.is_person IS 'Whether some agent acts for the caller, who may then have links to open.';
+
+CREATE OR REPLACE VIEW countersign.exports WITH (security_invoker) AS
+SELECT e.id::text AS export_id, a.name AS agent, a.person_name AS person, e.sql, e.row_count, e.bytes, e.created_at,
+       e.expires_at, e.revoked_at
+FROM countersign.export_files e JOIN countersign.agents a ON a.id = e.agent_id
+WHERE e.expires_at > statement_timestamp()
+ORDER BY e.created_at DESC;
+
+CREATE OR REPLACE FUNCTION countersign_private.maintain_exports() RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH gone AS (DELETE FROM countersign.export_files WHERE expires_at <= now() RETURNING 1)
+    SELECT jsonb_build_object('exports_deleted', count(*)) FROM gone
+$$;

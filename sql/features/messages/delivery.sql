@@ -1,0 +1,158 @@
+-- The queue, as the dispatcher (`agentctl worker`) works through it. A message is marked as sending, and that is committed, before it
+-- leaves: whatever happens then, no second dispatcher takes it.
+
+CREATE OR REPLACE FUNCTION countersign_private.end_delivery(message uuid, outcome countersign.delivery_state, why text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.deliveries SET state = outcome, note = why, due_at = NULL, finished_at = clock_timestamp()
+    WHERE message_id = message
+$$;
+
+-- Ends a queued delivery that may no longer go, and says whether it did. The caller holds its lock.
+CREATE OR REPLACE FUNCTION countersign_private.stop_if_barred(d countersign.deliveries) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    outcome countersign.delivery_state;
+    why text;
+BEGIN
+    SELECT bar.outcome, bar.why INTO outcome, why
+    FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id, LATERAL (VALUES
+        (1, p.payload IS NULL, 'cancelled', 'Its text was erased.'),
+        (2, a.retired_at IS NOT NULL, 'cancelled', 'The agent was removed from the policy.'),
+        (3, a.key_revoked_at IS NOT NULL, 'cancelled', 'The agent''s key was revoked.'),
+        (4, (a.options->'messages' ? d.channel) IS NOT TRUE, 'cancelled', 'The policy withdrew the channel.'),
+        (5, d.channel = 'email' AND a.options->'messaging'->>'sender' IS DISTINCT FROM p.payload->>'sender',
+            'cancelled', 'The person''s address changed.'),
+        (6, (a.options->'messaging'->'sandbox')::boolean, 'sandboxed', 'The sandbox was on.'),
+        (7, EXISTS (SELECT FROM countersign_private.opt_outs_of(p.payload->'spellings')),
+            'skipped', 'The recipient has opted out.'),
+        (8, d.released_at <= clock_timestamp() - interval '48 hours',
+            'failed', concat_ws(' ', 'It could not be sent within 48 hours.', d.note))
+    ) AS bar (rank, holds, outcome, why)
+    WHERE p.id = d.message_id AND bar.holds ORDER BY bar.rank LIMIT 1;
+    IF outcome IS NOT NULL THEN
+        PERFORM countersign_private.end_delivery(d.message_id, outcome, why);
+    END IF;
+    RETURN outcome IS NOT NULL;
+END $$;
+
+-- At once, so that a new key or the end of the sandbox does not revive what was queued.
+CREATE OR REPLACE FUNCTION countersign_private.recheck_deliveries() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    d countersign.deliveries;
+BEGIN
+    FOR d IN SELECT * FROM countersign.deliveries WHERE agent_id = NEW.id AND state = 'queued' FOR UPDATE LOOP
+        PERFORM countersign_private.stop_if_barred(d);
+    END LOOP;
+    RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER recheck_deliveries AFTER UPDATE ON countersign.agents
+FOR EACH ROW WHEN (OLD IS DISTINCT FROM NEW) EXECUTE FUNCTION countersign_private.recheck_deliveries();
+
+-- By taking the delivery's lock, forget() either comes before a dispatcher's claim or waits for it.
+CREATE OR REPLACE FUNCTION countersign_private.cancel_erased_message() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM countersign_private.stop_if_barred(d) FROM (
+        SELECT q FROM countersign.deliveries q WHERE message_id = NEW.id AND state = 'queued' FOR UPDATE) AS queued (d);
+    RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER cancel_erased_message AFTER UPDATE OF payload ON countersign.proposals
+FOR EACH ROW WHEN (NEW.kind = 'message' AND NEW.payload IS NULL)
+EXECUTE FUNCTION countersign_private.cancel_erased_message();
+
+CREATE OR REPLACE FUNCTION countersign_private.give_up_on_silent_dispatchers() RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(countersign_private.end_delivery(message_id, 'unknown', 'The worker that took it never reported back.'))
+    FROM (SELECT message_id FROM countersign.deliveries WHERE state = 'sending' AND due_at <= now()
+          FOR UPDATE SKIP LOCKED) AS silent
+$$;
+
+CREATE OR REPLACE FUNCTION countersign.claim_message(channels text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    d countersign.deliveries;
+    quiet bigint[];
+BEGIN
+    PERFORM countersign_private.give_up_on_silent_dispatchers();
+    -- An idle poll takes no lock, and so writes nothing.
+    IF NOT EXISTS (SELECT FROM countersign.deliveries WHERE state = 'queued' AND due_at <= now()) THEN
+        RETURN '{"ok": true, "message": null}';
+    END IF;
+    -- As before a commit: once `switch off` or `key revoke` has returned, nothing more is taken.
+    PERFORM FROM countersign.installation FOR SHARE;
+    IF EXISTS (SELECT FROM countersign.switches WHERE name IN ('all', 'messages') AND NOT is_on)
+       OR countersign_private.is_copy() THEN
+        RETURN '{"ok": true, "message": null}';
+    END IF;
+    quiet := ARRAY(SELECT id FROM countersign.agents
+                   WHERE countersign_private.quiet_until(options->'messaging', clock_timestamp()) IS NOT NULL);
+    LOOP
+        SELECT * INTO d FROM countersign.deliveries
+        WHERE state = 'queued' AND due_at <= now() AND channel = ANY (channels) AND agent_id <> ALL (quiet)
+        ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            RETURN '{"ok": true, "message": null}';
+        END IF;
+        EXIT WHEN NOT countersign_private.stop_if_barred(d);
+    END LOOP;
+    -- A claim that a crash of the server took back would be sent twice.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    UPDATE countersign.deliveries
+    SET state = 'sending', attempts = attempts + 1, due_at = clock_timestamp() + interval '10 minutes', note = NULL
+    WHERE message_id = d.message_id;
+    RETURN (SELECT jsonb_build_object('ok', true, 'message', payload - 'spellings'
+                                      || jsonb_build_object('message_id', id, 'attempt', d.attempts + 1))
+            FROM countersign.proposals WHERE id = d.message_id);
+END $$;
+COMMENT ON FUNCTION countersign.claim_message IS
+    'Takes the next message that may go. Commit before sending it, then call report_delivery.';
+
+CREATE OR REPLACE FUNCTION countersign.report_delivery(
+    message_id uuid, attempt integer, outcome text, note text DEFAULT NULL, retry_seconds integer DEFAULT NULL
+) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    was countersign.delivery_state;
+BEGIN
+    IF (outcome IN ('sent', 'retry', 'failed', 'unknown')) IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'The outcome must be sent, retry, failed or unknown.';
+    END IF;
+    -- A report that is repeated, or is for an earlier attempt, finds no row.
+    SELECT d.state INTO was FROM countersign.deliveries d
+    WHERE d.message_id = message_id AND d.attempts = attempt AND d.state IN ('sending', 'unknown') FOR UPDATE;
+    IF was = 'sending' AND outcome = 'retry' THEN
+        UPDATE countersign.deliveries d
+        SET state = 'queued', note = note, due_at = clock_timestamp() + make_interval(
+            secs => least(3600, greatest(30 * 2 ^ least(attempt - 1, 7), retry_seconds)))
+        WHERE d.message_id = message_id;
+    ELSIF was IS NOT NULL THEN
+        -- A late report settles an unknown outcome but never queues the message: someone may have sent it anew.
+        PERFORM countersign_private.end_delivery(
+            message_id, replace(outcome, 'retry', 'failed')::countersign.delivery_state, note);
+    END IF;
+    RETURN jsonb_build_object(
+        'ok', true, 'delivery', (SELECT d.state FROM countersign.deliveries d WHERE d.message_id = message_id));
+END $$;
+COMMENT ON FUNCTION countersign.report_delivery IS 'Records what became of an attempt that claim_message handed out.';
+
+CREATE OR REPLACE FUNCTION countersign_private.maintain_messages() RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    keep_from timestamptz := now() - make_interval(
+        days => (SELECT coalesce((options->'messaging'->>'keep_days')::integer, 30) FROM countersign.installation));
+    ended bigint := countersign_private.give_up_on_silent_dispatchers();
+    queued countersign.deliveries;
+    erased bigint;
+BEGIN
+    FOR queued IN SELECT * FROM countersign.deliveries WHERE state = 'queued' FOR UPDATE SKIP LOCKED LOOP
+        ended := ended + countersign_private.stop_if_barred(queued)::integer;
+    END LOOP;
+    UPDATE countersign.proposals p SET payload = NULL, summary = '(erased)'
+    WHERE kind = 'message' AND payload IS NOT NULL AND decided_at < keep_from
+      AND NOT EXISTS (SELECT FROM countersign.deliveries d WHERE d.message_id = p.id AND d.due_at IS NOT NULL);
+    GET DIAGNOSTICS erased = ROW_COUNT;
+    RETURN jsonb_build_object('messages_ended', ended, 'messages_erased', erased);
+END $$;

@@ -1,0 +1,110 @@
+-- Runs of automations and pipelines: when they are due, and what is kept of them.
+
+CREATE OR REPLACE FUNCTION countersign_private.next_run(schedule text, time_zone text) RETURNS timestamptz
+LANGUAGE plpython3u SET search_path = pg_catalog, pg_temp AS $$
+if "schedule" not in SD:
+    SD["schedule"] = {{load}}("features.saved.schedule")
+return SD["schedule"].next_run(schedule, time_zone)
+$$;
+
+-- Null if that due time has had its run.
+CREATE OR REPLACE FUNCTION countersign_private.record_run(
+    query jsonb, revision bigint, statement text, due timestamptz, tables_read jsonb, answer jsonb, refusal jsonb
+) RETURNS uuid LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO countersign.query_run_records
+        (query_id, agent_id, agent_revision, name, kind, version, purpose, sql, due_at, reads, result, bytes, error)
+    VALUES ((query->>'id')::bigint, (query->>'agent_id')::bigint, revision, query->>'name', query->'published'->>'kind',
+            (query->>'published_version')::integer, query->'published'->>'purpose', statement, due, tables_read, answer,
+            coalesce(octet_length(answer::text), 0), refusal)
+    ON CONFLICT (query_id, due_at) DO NOTHING RETURNING id
+$$;
+
+CREATE OR REPLACE FUNCTION countersign_private.kept_bytes(agent bigint) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(sum(bytes), 0) FROM countersign.query_run_records
+    WHERE agent_id = agent AND expires_at > clock_timestamp()
+$$;
+
+-- Newest first, each with its result for as long as the results together stay within `room`.
+-- One that was read under another policy, or with other rights, might show what is hidden now.
+CREATE OR REPLACE FUNCTION countersign_private.find_runs(
+    query bigint, run uuid, before timestamptz, revision bigint, most integer, room bigint
+) RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(ARRAY(
+        SELECT jsonb_build_object(
+            'run_id', id, 'ran_at', ran_at, 'due_at', due_at, 'version', version, 'purpose', purpose, 'sql', sql,
+            'ok', error IS NULL, 'error', CASE WHEN current THEN error ELSE error - 'message' - 'hint' END,
+            'result', CASE WHEN current AND fits THEN result END,
+            'withheld', CASE WHEN NOT current THEN 'The policy, or what you may read, has changed since this run.'
+                             WHEN NOT fits THEN 'The reply is full. Ask for this run by its run_id.' END)
+        FROM (SELECT *, agent_revision = revision
+                        AND countersign_private.still_reads(agent_id, reads) AS current,
+                     row_number() OVER newest = 1
+                     OR sum(bytes) OVER newest <= room AS fits
+              FROM (SELECT * FROM countersign.query_run_records
+                    WHERE query_id = query AND expires_at > clock_timestamp()
+                      AND id = coalesce(run, id)
+                      AND ran_at < coalesce(before, 'infinity')
+                    ORDER BY ran_at DESC LIMIT most) AS recent
+              WINDOW newest AS (ORDER BY ran_at DESC)) AS runs
+        ORDER BY ran_at DESC))
+$$;
+
+-- Two refreshes at once would each keep the other's rows. Readers are not held up.
+CREATE OR REPLACE FUNCTION countersign_private.lock_target(target oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', target::regclass);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.run_due() RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    due record;
+    reply jsonb;
+    latest jsonb;
+    run countersign.query_run_records;
+BEGIN
+    SELECT q.id, q.name, q.published, to_jsonb(q) AS query, s.due_at, a.name AS agent, a.login, a.revision INTO due
+    FROM countersign.query_schedules s JOIN countersign.query_definitions q ON q.id = s.query_id
+    JOIN countersign.agents a ON a.id = q.agent_id
+    WHERE q.switched_on AND s.due_at <= clock_timestamp() AND a.retired_at IS NULL
+    ORDER BY s.due_at LIMIT 1 FOR UPDATE OF s SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN '{"ok": true, "ran": null}';
+    END IF;
+    -- The door commits on a connection of its own. If this transaction was lost after that, the run is there already.
+    IF NOT EXISTS (SELECT FROM countersign.query_run_records WHERE query_id = due.id AND due_at = due.due_at) THEN
+        reply := countersign_private.door('run_scheduled', countersign_private.argument(pg_get_userbyid(due.login)),
+                                          ARRAY[countersign_private.argument(due.name)]);
+    END IF;
+    IF reply ? 'error' THEN
+        PERFORM countersign_private.record_run(due.query, due.revision, due.published->>'sql', due.due_at, '{}', NULL, reply->'error');
+    END IF;
+    -- A version that was published during the run has left its next time to this. See switch_query.
+    SELECT published INTO latest FROM countersign.query_definitions WHERE id = due.id FOR SHARE;
+    -- From now, so that times which were missed are made up by this one run.
+    UPDATE countersign.query_schedules SET due_at = countersign_private.next_run(latest->>'schedule', latest->>'time_zone')
+    WHERE query_id = due.id AND latest->>'schedule' IS NOT NULL;
+    SELECT * INTO run FROM countersign.query_run_records WHERE query_id = due.id AND due_at = due.due_at;
+    RETURN jsonb_build_object('ok', true, 'ran', jsonb_build_object(
+        'run_id', run.id, 'agent', due.agent, 'name', due.name, 'kind', due.published->'kind',
+        'ok', run.error IS NULL, 'row_count', run.result->'row_count', 'error', run.error));
+END $$;
+COMMENT ON FUNCTION countersign.run_due IS
+    'Runs the automation or pipeline that has been due the longest, as its agent. Call it until `ran` is null.';
+
+CREATE OR REPLACE FUNCTION countersign_private.maintain_saved_queries() RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM countersign.query_definitions
+    WHERE agent_id IN (SELECT id FROM countersign.agents WHERE retired_at IS NOT NULL);
+    WITH gone AS (DELETE FROM countersign.query_run_records WHERE expires_at <= now() RETURNING 1)
+    SELECT jsonb_build_object('query_runs_deleted', count(*)) FROM gone;
+$$;
+
+CREATE OR REPLACE VIEW countersign.query_runs WITH (security_invoker) AS
+SELECT r.id::text AS run_id, a.name AS agent, r.name, r.kind, r.version, r.purpose, r.sql, r.due_at, r.ran_at,
+       r.error IS NULL AS ok, (r.result->>'row_count')::bigint AS row_count, r.result, r.error
+FROM countersign.query_run_records r JOIN countersign.agents a ON a.id = r.agent_id
+WHERE r.expires_at > statement_timestamp()
+ORDER BY r.ran_at DESC;

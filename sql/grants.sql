@@ -1,0 +1,153 @@
+-- Every grant and row-level security policy on the toolkit's objects. All are withdrawn first, so that nothing
+-- survives from an older version or from the database's default privileges.
+
+DO $$
+DECLARE
+    ours regnamespace[] := '{countersign, countersign_private, countersign_worker, countersign_scope}';
+    command text;
+BEGIN
+    PERFORM countersign_private.revoke_all(oid) FROM pg_class
+    WHERE (relnamespace = 'countersign'::regnamespace AND relkind IN ('r', 'p', 'v', 'S'))
+       OR oid = 'countersign_scope.nothing'::regclass;
+    FOR command IN
+        SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', object,
+                               CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END)
+        FROM (SELECT 'FUNCTION ' || oid::regprocedure, coalesce(proacl, acldefault('f', proowner)), proowner
+              FROM pg_proc WHERE pronamespace = ANY (ours::oid[])
+              UNION ALL
+              SELECT 'SCHEMA ' || oid::regnamespace, nspacl, nspowner FROM pg_namespace WHERE oid = ANY (ours::oid[])
+        ) AS objects (object, acl, owner), aclexplode(acl) AS g
+        WHERE g.grantee <> owner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+-- PUBLIC: a table's owner must be able to release it, and every writer's statement prepares the WHEN clause.
+GRANT USAGE ON SCHEMA countersign, countersign_scope TO PUBLIC;
+GRANT EXECUTE ON FUNCTION countersign_scope.tally, countersign_scope.image, countersign.release_table TO PUBLIC;
+
+GRANT USAGE ON SCHEMA countersign_worker TO {{prefix}}_worker;
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA countersign_worker TO {{prefix}}_worker;
+
+-- In case PUBLIC may not connect.
+DO $$ BEGIN EXECUTE format('GRANT CONNECT ON DATABASE %I TO {{prefix}}_agents', current_database()); END $$;
+
+GRANT INSERT ON countersign.captured_rows TO {{prefix}}_recorder;
+
+-- All three may knock at every door, so that a call of the wrong tool is a logged refusal and not an exception.
+GRANT EXECUTE ON FUNCTION {{doors}} TO {{prefix}}_agents, {{prefix}}_approvers, {{prefix}}_analysts;
+
+GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_log, countersign.ai_usage_summary,
+                countersign.policy_history, countersign.alerts,
+                countersign.usage, countersign.budgets, countersign.alert_events
+    TO {{prefix}}_approvers, {{prefix}}_analysts;
+GRANT SELECT (id, name, person, person_name, limits) ON countersign.agents TO {{prefix}}_approvers, {{prefix}}_analysts;
+GRANT SELECT (policy_version, changed_at, changed_by, kind, changes) ON countersign.policy_events
+    TO {{prefix}}_approvers, {{prefix}}_analysts;
+
+GRANT EXECUTE ON FUNCTION countersign.decides_for TO {{prefix}}_approvers;
+GRANT SELECT ON countersign.pending_proposals, countersign.changes, countersign.evidence, countersign.evidence_records
+    TO {{prefix}}_approvers;
+GRANT SELECT (id, agent_id, kind, summary, sql, expected_rows, state, needs_approver, agent_preview_id, created_at, expires_at)
+    ON countersign.proposals TO {{prefix}}_approvers;
+GRANT SELECT (undo_id, proposal_id, position, committed_at, approved_by, row_count, undo_until, undone_at, undone_by, erased_at)
+    ON countersign.commits TO {{prefix}}_approvers;
+
+-- The statistics' alias, which calls/usage_alias.sql has put on the application's search path.
+DO $$
+DECLARE
+    alias pg_class;
+BEGIN
+    FOR alias IN
+        SELECT * FROM pg_class c WHERE relname = 'prio_mcp_usage_statistics' AND relnamespace <> 'countersign'::regnamespace
+          AND EXISTS (SELECT FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+                      WHERE r.ev_class = c.oid AND d.refobjid = 'countersign.prio_mcp_usage_statistics'::regclass)
+    LOOP
+        PERFORM countersign_private.revoke_all(alias.oid);
+        EXECUTE format('GRANT SELECT ON %s TO {{prefix}}_approvers, {{prefix}}_analysts', alias.oid::regclass);
+        IF NOT has_schema_privilege('{{prefix}}_analysts', alias.relnamespace, 'USAGE') THEN
+            EXECUTE format('GRANT USAGE ON SCHEMA %s TO {{prefix}}_analysts', alias.relnamespace::regnamespace);
+        END IF;
+    END LOOP;
+END $$;
+
+-- A table with no policy here shows no row to anyone but a superuser.
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('DROP POLICY %I ON countersign.%I', policyname, tablename) FROM pg_policies WHERE schemaname = 'countersign'
+        UNION ALL
+        SELECT format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', oid::regclass) FROM pg_class
+        WHERE relnamespace = 'countersign'::regnamespace AND relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relispartition
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+CREATE POLICY overseers ON countersign.agents FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
+CREATE POLICY overseers ON countersign.budgets FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
+CREATE POLICY overseers ON countersign.policy_events FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
+
+CREATE POLICY analysts ON countersign.usage FOR SELECT TO {{prefix}}_analysts USING (true);
+CREATE POLICY analysts ON countersign.alert_events FOR SELECT TO {{prefix}}_analysts USING (true);
+
+CREATE POLICY approvers ON countersign.usage FOR SELECT TO {{prefix}}_approvers
+    USING (agent_id IN (SELECT id FROM countersign.agents WHERE countersign.decides_for(id)));
+CREATE POLICY approvers ON countersign.alert_events FOR SELECT TO {{prefix}}_approvers
+    USING (countersign.decides_for(agent_id));
+CREATE POLICY approvers ON countersign.proposals FOR SELECT TO {{prefix}}_approvers
+    USING (countersign.decides_for(agent_id));
+CREATE POLICY approvers ON countersign.commits FOR SELECT TO {{prefix}}_approvers
+    USING (EXISTS (SELECT FROM countersign.proposals p WHERE p.id = proposal_id));
+CREATE POLICY approvers ON countersign.evidence_records FOR SELECT TO {{prefix}}_approvers
+    USING (expires_at > statement_timestamp() AND countersign.decides_for(agent_id));
+
+CREATE POLICY recorder ON countersign.captured_rows FOR INSERT TO {{prefix}}_recorder WITH CHECK (true);
+
+-- Tasks.
+GRANT EXECUTE ON FUNCTION countersign.open_task, countersign.cancel_task TO {{prefix}}_task_openers;
+GRANT SELECT ON countersign.tasks, countersign.task_records TO {{prefix}}_task_openers, {{prefix}}_approvers;
+
+-- An approver sees the tasks that their agents can.
+GRANT SELECT (retired_at) ON countersign.agents TO {{prefix}}_approvers;
+CREATE POLICY approvers ON countersign.task_records FOR SELECT TO {{prefix}}_approvers
+    USING (EXISTS (SELECT FROM countersign.agents a
+                   WHERE a.retired_at IS NULL AND countersign.decides_for(a.id)
+                     AND pg_has_role(a.person::oid, assignee::oid, 'MEMBER')));
+CREATE POLICY openers ON countersign.task_records FOR SELECT TO {{prefix}}_task_openers USING (true);
+
+-- Exports. Any role may be someone's person. The function itself asks whose link it is.
+GRANT EXECUTE ON FUNCTION countersign.download_export, countersign.is_person TO PUBLIC;
+
+CREATE POLICY approvers ON countersign.export_files FOR SELECT TO {{prefix}}_approvers
+    USING (countersign.decides_for(agent_id));
+GRANT SELECT ON countersign.exports TO {{prefix}}_approvers;
+GRANT SELECT (id, agent_id, sql, row_count, bytes, created_at, expires_at, revoked_at) ON countersign.export_files
+    TO {{prefix}}_approvers;
+
+-- Messages.
+GRANT SELECT ON countersign.messages TO {{prefix}}_approvers;
+GRANT EXECUTE ON FUNCTION countersign.quiet_until TO {{prefix}}_approvers;
+
+-- Not for approvers, who see no more of the application's contacts than their agents do.
+GRANT EXECUTE ON FUNCTION countersign.record_inbound TO {{prefix}}_inbound;
+GRANT SELECT (contact, opted_out_at) ON countersign.opt_outs TO {{prefix}}_inbound;
+CREATE POLICY inbound ON countersign.opt_outs FOR SELECT TO {{prefix}}_inbound USING (true);
+
+-- Builds. It shows an approver only the agents that they decide for.
+GRANT EXECUTE ON FUNCTION countersign.list_builds TO {{prefix}}_approvers;
+
+-- Saved queries. Approvers see the saved queries, and the runs, of the agents that they decide for.
+CREATE POLICY approvers ON countersign.query_definitions FOR SELECT TO {{prefix}}_approvers
+    USING (countersign.decides_for(agent_id));
+CREATE POLICY approvers ON countersign.query_schedules FOR SELECT TO {{prefix}}_approvers
+    USING (EXISTS (SELECT FROM countersign.query_definitions q WHERE q.id = query_id));
+CREATE POLICY approvers ON countersign.query_run_records FOR SELECT TO {{prefix}}_approvers
+    USING (expires_at > statement_timestamp() AND countersign.decides_for(agent_id));
+
+GRANT SELECT ON countersign.saved_queries, countersign.query_runs,
+                countersign.query_definitions, countersign.query_schedules, countersign.query_run_records
+    TO {{prefix}}_approvers;

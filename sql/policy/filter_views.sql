@@ -1,0 +1,103 @@
+-- A filtered table is reached through two disposable views, rebuilt whenever they are missing or out of date.
+--   rows_N   the security barrier that the person runs against, owned by a NOLOGIN member of the person
+--   check_N  the same columns and no rows, for the scope role: planning it runs nothing of the filter's
+
+CREATE OR REPLACE FUNCTION countersign_private.drop_filter_views(entry_id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+BEGIN
+    EXECUTE format('DROP VIEW IF EXISTS countersign_scope.rows_%s, countersign_scope.check_%1$s', entry_id);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.filter_views_fit(entry jsonb) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- The comment holds the columns' numbers, which tells when two of them have swapped names.
+    RETURN to_regclass('countersign_scope.check_' || (entry->>'id')) IS NOT NULL AND EXISTS (
+        SELECT FROM pg_description
+        WHERE objoid = to_regclass('countersign_scope.rows_' || (entry->>'id')) AND classoid = 'pg_class'::regclass
+          AND description = countersign_private.filter_view_columns(entry));
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.filter_view_columns(entry jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT string_agg(format('%s:%I', attnum, attname), ' ' ORDER BY attnum) FROM pg_attribute
+            WHERE attrelid = (entry->>'oid')::oid AND entry->'read' ? attname);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.ensure_filter_views(agent bigint, entry jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rows_view text := 'countersign_scope.rows_' || (entry->>'id');
+    check_view text := 'countersign_scope.check_' || (entry->>'id');
+    scope_role text := countersign_private.role_name('scope', agent);
+    columns text;
+    verb text;
+BEGIN
+    IF countersign_private.filter_views_fit(entry) THEN
+        RETURN;
+    END IF;
+    -- Two calls may find them missing at once. The second waits here, and then finds them built.
+    PERFORM FROM countersign.scope_tables WHERE id = (entry->>'id')::bigint FOR UPDATE;
+    IF NOT FOUND OR countersign_private.filter_views_fit(entry) THEN
+        RETURN;
+    END IF;
+    PERFORM countersign_private.drop_filter_views((entry->>'id')::bigint);
+    SELECT string_agg(quote_ident(name), ', ') INTO columns FROM jsonb_array_elements_text(entry->'read') AS name;
+    EXECUTE format('CREATE VIEW %s WITH (security_barrier) AS SELECT %s FROM %s AS %I WHERE %s WITH CHECK OPTION',
+                   rows_view, columns, entry->>'name', entry->>'filter_alias', entry->>'row_filter');
+    EXECUTE format('CREATE VIEW %s AS SELECT %s FROM %s WHERE false', check_view, columns, entry->>'name');
+    PERFORM countersign_private.revoke_all(rows_view::regclass), countersign_private.revoke_all(check_view::regclass);
+    EXECUTE format('COMMENT ON VIEW %s IS %L', rows_view, countersign_private.filter_view_columns(entry));
+    EXECUTE format('ALTER VIEW %s OWNER TO %I', rows_view, countersign_private.role_name('lens', agent));
+    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', rows_view,
+                   (SELECT person FROM countersign.agents WHERE id = agent));
+    EXECUTE format('GRANT SELECT %s ON %s TO %I', CASE WHEN (entry->'delete')::boolean THEN ', DELETE' END,
+                   check_view, scope_role);
+    FOR verb, columns IN
+        SELECT v, string_agg(quote_ident(name), ', ')
+        FROM unnest('{insert, update}'::text[]) AS v, jsonb_array_elements_text(entry->v) AS name
+        WHERE entry->'read' ? name GROUP BY v
+    LOOP
+        EXECUTE format('GRANT %s (%s) ON %s TO %I', verb, columns, check_view, scope_role);
+    END LOOP;
+END $$;
+
+-- Strips a table or view of every grant, such as those that ALTER DEFAULT PRIVILEGES gave it.
+CREATE OR REPLACE FUNCTION countersign_private.revoke_all(relation regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holder text;
+BEGIN
+    FOR holder IN
+        SELECT DISTINCT CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END
+        FROM pg_class c LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attacl IS NOT NULL,
+             aclexplode(c.relacl || a.attacl) g
+        WHERE c.oid = relation AND g.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', relation, holder);
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.release_table(relation regclass) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    released bigint;
+BEGIN
+    IF NOT pg_has_role(session_user, (SELECT relowner FROM pg_class WHERE oid = relation), 'MEMBER') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('only the owner of %s can release it', relation);
+    END IF;
+    SELECT count(countersign_private.drop_filter_views(id)) INTO released FROM (
+        SELECT DISTINCT substring(v.relname FROM '\d+$')::bigint FROM pg_depend d
+        JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+        JOIN pg_class v ON v.oid = r.ev_class AND v.relnamespace = 'countersign_scope'::regnamespace
+        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = relation) AS views (id);
+    RETURN jsonb_build_object('ok', true, 'released', released);
+END $$;
+COMMENT ON FUNCTION countersign.release_table IS
+    'Drops the filter views that would block a migration of this table. They are rebuilt at next use.';
+
+CREATE OR REPLACE FUNCTION countersign_private.filter_view_oids(entries bigint[]) RETURNS bigint[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT to_regclass('countersign_scope.rows_' || id)::bigint FROM unnest(entries) AS id)
+$$;

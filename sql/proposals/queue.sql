@@ -1,0 +1,109 @@
+-- The life of a proposal. Whatever decides one locks its row first, so two decisions never both see it waiting.
+
+CREATE OR REPLACE FUNCTION countersign_private.proposal_facts(p countersign.proposals) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Expiry is read from the clock, so it holds whether or not anything has marked the row.
+    RETURN to_jsonb(p) || CASE WHEN p.state = 'waiting' AND p.expires_at <= clock_timestamp()
+                               THEN '{"state": "expired"}'::jsonb ELSE '{}' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.find_proposal(wanted uuid, locked boolean) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF locked THEN
+        PERFORM FROM countersign.proposals WHERE id = wanted FOR NO KEY UPDATE;
+    END IF;
+    RETURN (SELECT countersign_private.proposal_facts(p) FROM countersign.proposals p WHERE id = wanted);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.recent_proposals(agent bigint, most integer) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(ARRAY(SELECT countersign_private.proposal_facts(p) FROM countersign.proposals p
+                          WHERE agent_id = agent ORDER BY created_at DESC LIMIT most))
+$$;
+
+CREATE OR REPLACE FUNCTION countersign_private.close_proposal(
+    proposal uuid, new_state countersign.proposal_state, decider text, new_note text, answer jsonb DEFAULT NULL
+) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE countersign.proposals
+    SET state = new_state, decided_at = clock_timestamp(), decided_by = decider, note = new_note, reply = answer
+    WHERE id = proposal AND state = 'waiting';
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    DELETE FROM countersign.previews WHERE proposal_id = proposal;
+    PERFORM pg_notify('countersign_proposals', '');
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.expire_proposals(agent bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM countersign.proposals
+            WHERE CASE WHEN state = 'waiting' AND (agent IS NULL OR agent_id = agent) AND expires_at <= clock_timestamp()
+                       THEN countersign_private.close_proposal(id, 'expired', NULL, NULL) END
+              AND state = 'waiting');
+END $$;
+
+-- Null if the agent's queue is full.
+CREATE OR REPLACE FUNCTION countersign_private.open_proposal(
+    new_id uuid, agent bigint, caller text, new_kind text, new_summary text, new_sql text, new_payload jsonb,
+    rows_expected bigint, for_approver boolean, change uuid, queue_length integer, minutes integer
+) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    opened countersign.proposals;
+BEGIN
+    -- One agent's proposals arrive one at a time, which makes the count below exact.
+    PERFORM FROM countersign.agents WHERE id = agent FOR NO KEY UPDATE;
+    PERFORM countersign_private.expire_proposals(agent);
+    SELECT * INTO opened FROM countersign.proposals WHERE undoes = change AND state = 'waiting';
+    IF FOUND THEN
+        RETURN to_jsonb(opened);
+    END IF;
+    IF NOT for_approver THEN
+        PERFORM countersign_private.close_proposal(id, 'cancelled', caller, 'A newer proposal took its place.')
+        FROM countersign.proposals WHERE agent_id = agent AND state = 'waiting' AND NOT needs_approver;
+    ELSIF (SELECT count(*) FROM countersign.proposals WHERE agent_id = agent AND state = 'waiting' AND needs_approver)
+          >= queue_length THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO countersign.proposals (id, agent_id, kind, summary, sql, payload, expected_rows, needs_approver, undoes, expires_at)
+    VALUES (new_id, agent, new_kind, new_summary, new_sql, new_payload, rows_expected, for_approver, change,
+            clock_timestamp() + make_interval(mins => minutes))
+    RETURNING * INTO opened;
+    -- Any role can LISTEN, so the notification says nothing but "look".
+    PERFORM pg_notify('countersign_proposals', '');
+    RETURN to_jsonb(opened);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.save_preview(
+    preview uuid, proposal uuid, revision bigint, held_to jsonb, shown json, for_agent boolean
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO countersign.previews (id, proposal_id, agent_revision, terms, body)
+    VALUES (preview, proposal, revision, held_to, shown);
+    UPDATE countersign.proposals
+    SET agent_preview_id = CASE WHEN for_agent THEN preview ELSE agent_preview_id END
+    WHERE id = proposal;
+    DELETE FROM countersign.previews
+    WHERE id IN (SELECT id FROM countersign.previews WHERE proposal_id = proposal ORDER BY created_at DESC OFFSET 20)
+      AND id IS DISTINCT FROM (SELECT agent_preview_id FROM countersign.proposals WHERE id = proposal);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.find_preview(preview uuid, proposal uuid, with_body boolean) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT json_build_object('terms', terms, 'revision', agent_revision,
+                                     'body', CASE WHEN with_body THEN body END)
+            FROM countersign.previews WHERE id = preview AND proposal_id = proposal);
+END $$;
+
+CREATE OR REPLACE VIEW countersign.pending_proposals WITH (security_invoker) AS
+SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kind, p.summary, p.sql, p.expected_rows,
+       p.needs_approver, p.created_at, p.expires_at, p.agent_preview_id::text AS preview_id
+FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id
+WHERE p.state = 'waiting' AND p.expires_at > statement_timestamp()
+ORDER BY p.created_at;
