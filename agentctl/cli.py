@@ -1,23 +1,49 @@
 """The `agentctl` command, and its one error handler."""
 
-import importlib
 import io
-import pkgutil
 import sys
 
 import click
 import psycopg
 
-from agentctl import commands, output
-from agentctl.database import Problem
+from agentctl import output
+from agentctl.commands import (
+    dispatcher,
+    incidents,
+    keys,
+    oversight,
+    policy,
+    queries,
+    reviewing,
+    servers,
+    setup,
+    transfers,
+)
+from agentctl.database import Problem, message_of
+
+COMMANDS_BY_USER: dict[str, list[click.Command]] = {
+    "administrators": [
+        *(setup.install, policy.policy, policy.apply, keys.key, keys.switch, setup.doctor, setup.maintain),
+        *(incidents.forget, setup.uninstall),
+    ],
+    "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
+    "analysts and approvers": [oversight.status, oversight.log, oversight.usage],
+    "agents": [servers.mcp, transfers.import_, transfers.export],
+    "whoever runs the services": [servers.web, dispatcher.worker],
+}
+
+
+class _GroupedHelp(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for users, commands in COMMANDS_BY_USER.items():
+            with formatter.section(f"Commands for {users}"):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands])
 
 
 @click.group(
-    commands=[
-        command
-        for topic in pkgutil.iter_modules(commands.__path__)
-        for command in importlib.import_module(f"{commands.__name__}.{topic.name}").COMMANDS
-    ],
+    cls=_GroupedHelp,
+    commands=[command for commands in COMMANDS_BY_USER.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option("--dsn", envvar="DATABASE_URL", help="Connection URL or string. Every command takes it too.")
@@ -28,13 +54,13 @@ def agentctl(dsn: str | None) -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
+        sys.stdout.reconfigure(errors="backslashreplace")  # Escape what the terminal can't encode, and don't crash.
     try:
         agentctl(prog_name="agentctl")
     except Problem as problem:
         _fail(str(problem), None, problem.hint, problem.reply)
     except psycopg.Error as error:
-        _fail(error.diag.message_primary or str(error).strip(), error.diag.message_detail, _hint(error), None)
+        _fail(message_of(error), error.diag.message_detail, _hint(error), None)
 
 
 def _hint(error: psycopg.Error) -> str | None:

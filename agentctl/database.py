@@ -10,16 +10,22 @@ from psycopg import sql
 from psycopg.types.json import set_json_loads
 
 Connection = psycopg.Connection[tuple[Any, ...]]
-# A float would lose digits.
+Record = dict[str, Any]
+# JSON numbers are read as Decimal, because a float would lose digits of a numeric column.
 exact_loads = functools.partial(json.loads, parse_float=Decimal)
 
 
 class Problem(Exception):
     """Something for the user to put right."""
 
-    def __init__(self, message: str, hint: str | None = None, reply: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str, hint: str | None = None, reply: Record | None = None) -> None:
         super().__init__(message)
         self.hint, self.reply = hint, reply
+
+
+def message_of(error: psycopg.Error) -> str:
+    """The server's message, or libpq's if the error did not come from the server."""
+    return error.diag.message_primary or str(error).strip()
 
 
 def connect(dsn: str, **options: Any) -> Connection:
@@ -27,7 +33,8 @@ def connect(dsn: str, **options: Any) -> Connection:
         dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl", **options
     )
     set_json_loads(exact_loads, connection)
-    # Under a stricter default, an install would not see the role that it makes on its second connection.
+    # An install creates a role on another connection. Under a stricter isolation level, which a database may have as
+    # its default, the install's own transaction would not see that role.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
     return connection
 
@@ -37,23 +44,27 @@ def value(connection: Connection, query: Any, *parameters: Any) -> Any:
     return row and row[0]
 
 
-def call(connection: Connection, function: str, /, **arguments: Any) -> dict[str, Any]:
+def call(connection: Connection, function: str, /, **arguments: Any) -> Record:
     """The function's reply, which may be a refusal."""
     named = sql.SQL(", ").join(sql.SQL("{} => %s").format(sql.Identifier(name)) for name in arguments)
-    reply: dict[str, Any] = value(
+    reply: Record = value(
         connection, sql.SQL("SELECT countersign.{}({})").format(sql.Identifier(function), named), *arguments.values()
     )
     return reply
 
 
-def require(reply: dict[str, Any]) -> dict[str, Any]:
-    """Raises a refusal."""
+def require(reply: Record) -> Record:
+    """The reply, unless it is a refusal: that is raised as a Problem."""
     if "error" in reply:
         raise Problem(f"{reply['error']['message']} [{reply['error']['code']}]", reply["error"]["hint"], reply)
     return reply
 
 
-def records(connection: Connection, query: str, *parameters: Any) -> list[dict[str, Any]]:
+def call_or_raise(connection: Connection, function: str, /, **arguments: Any) -> Record:
+    return require(call(connection, function, **arguments))
+
+
+def records(connection: Connection, query: str, *parameters: Any) -> list[Record]:
     """The rows of a query, as to_jsonb writes them."""
     return [
         row[0] for row in connection.execute(f"SELECT to_jsonb(q) FROM ({query}) AS q".encode(), parameters or None)

@@ -43,6 +43,15 @@ def print_json(data: Any, indent: int = 2) -> None:
     click.echo(as_json(data, indent))
 
 
+def show(reply: Any, as_json: bool, *lines: str) -> None:
+    """Prints a command's result: the reply for --json, else the lines. A line break inside a line is spelled out."""
+    if as_json:
+        print_json(reply)
+    else:
+        for line in lines:
+            click.echo(inert(line))
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [list(headings), *(["" if cell is None else inert(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

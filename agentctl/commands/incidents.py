@@ -30,24 +30,16 @@ def undo(
     Works with the kill switch off. Exits with 1 on a conflict.
     """
     if undo_id and not (agent or since or dry_run):
-        reply = database.require(database.call(connection, "undo_write", undo_id=undo_id))
-        if as_json:
-            output.print_json(reply)
-        else:
-            output.say(f"Undone: {_rows(reply)}." if reply["state"] == "undone" else reply["next"])
-            if reply.get("not_restored"):
-                output.say(output.inert(f"Not restored: {', '.join(reply['not_restored'])}"))
+        reply = database.call_or_raise(connection, "undo_write", undo_id=undo_id)
+        kept = [f"Not restored: {', '.join(reply['not_restored'])}"] if reply.get("not_restored") else []
+        output.show(reply, as_json, f"Undone: {_rows(reply)}." if reply["state"] == "undone" else reply["next"], *kept)
         return
     if undo_id or not (agent and since):
         raise click.UsageError("Give either UNDO_ID alone, or --agent and --since.")
     if age := re.fullmatch(r"\s*(\d+(?:\.\d+)?\s*[a-z]+(?:\s*\d+\s*[a-z]+)*?)(?:\s+ago)?\s*", since, re.IGNORECASE):
         since = database.value(connection, "SELECT (now() - %s::interval)::text", age[1])
-    reply = database.require(database.call(connection, "undo_since", agent=agent, since=since, dry_run=dry_run))
-    if as_json:
-        output.print_json(reply)
-    else:
-        for line in _report(reply):
-            output.say(output.inert(line))
+    reply = database.call_or_raise(connection, "undo_since", agent=agent, since=since, dry_run=dry_run)
+    output.show(reply, as_json, *_report(reply))
     if reply["conflicts"]:
         raise SystemExit(1)
 
@@ -76,10 +68,4 @@ def _rows(change: dict[str, Any]) -> str:
 def forget(connection: Connection, id: str, as_json: bool) -> None:
     """Erase the rows, keys, SQL and summary of the change or proposal ID. It can't be undone afterwards."""
     reply = database.call(connection, "forget", id=id)
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say("Its contents are erased. Who made and approved it, and when, is kept.")
-
-
-COMMANDS = [undo, forget]
+    output.show(reply, as_json, "Its contents are erased. Who made and approved it, and when, is kept.")

@@ -76,10 +76,7 @@ def _as_reached(url: str, connection: Connection) -> str:
 def revoke(connection: Connection, agent: str, as_json: bool) -> None:
     """Refuse AGENT from now on, in open sessions too."""
     reply = database.call(connection, "revoke_key", agent=agent)
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say(f"The key of {agent} is revoked.")
+    output.show(reply, as_json, f"The key of {agent} is revoked.")
 
 
 @click.command()
@@ -90,10 +87,4 @@ def revoke(connection: Connection, agent: str, as_json: bool) -> None:
 def switch(connection: Connection, position: str, name: str, as_json: bool) -> None:
     """Switch agents on or off; or only their writes, deletes, processes, messages or builds."""
     reply = database.call(connection, "set_switch", is_on=position == "on", name=name)
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say(f"{'Agents' if name == 'all' else name.capitalize()} are switched {position}.")
-
-
-COMMANDS = [key, switch]
+    output.show(reply, as_json, f"{'Agents' if name == 'all' else name.capitalize()} are switched {position}.")

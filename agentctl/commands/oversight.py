@@ -31,20 +31,9 @@ def status(connection: Connection, as_json: bool) -> None:
         + (f" Switched off: {', '.join(off)}." if off else "")
     )
     output.say(f"Proposals waiting: {reply['waiting']}\n")
-    output.print_table(
-        ["agent", "person", "write", "tables", "key", "writes this hour"],
-        (
-            [
-                a["name"],
-                a["person"],
-                a["write"],
-                a["tables"],
-                a["key"],
-                f"{a['writes_this_hour']} of {a['writes_per_hour']}",
-            ]
-            for a in reply["agents"]
-        ),
-    )
+    columns = ("name", "person", "write", "tables", "key")
+    rows = ([*map(a.get, columns), f"{a['writes_this_hour']} of {a['writes_per_hour']}"] for a in reply["agents"])
+    output.print_table(["agent", *columns[1:], "writes this hour"], rows)
 
 
 @click.command()
@@ -56,17 +45,16 @@ def status(connection: Connection, as_json: bool) -> None:
 def log(connection: Connection, agent: str | None, limit: int, follow: bool, as_json: bool) -> None:
     """Show the latest calls, oldest first. With --follow, --json prints one object a line."""
     query = "SELECT * FROM countersign.ai_activity_log WHERE (%s::text IS NULL OR agent = %s)"
-    # Rows can appear out of order and are completed later, so each poll looks a little way back, and at those still
-    # open.
+    # A usage row is written when its call starts and completed when it ends, and rows can commit out of order. So each
+    # poll reads the last five seconds again, and the calls that were still running at the previous poll.
     poll = (
         f"{query} AND (execution_timestamp > %s::timestamptz - interval '5 seconds' OR execution_timestamp = ANY "
         "(%s::timestamptz[])) ORDER BY execution_timestamp"
     )
     since = database.value(connection, "SELECT now()::text")
     recent = database.records(connection, poll, agent, agent, since, []) if follow else []
-    rows = database.records(connection, f"{query} ORDER BY execution_timestamp DESC LIMIT %s", agent, agent, limit)[
-        ::-1
-    ]
+    rows = database.records(connection, f"{query} ORDER BY execution_timestamp DESC LIMIT %s", agent, agent, limit)
+    rows.reverse()
     if as_json and not follow:
         output.print_json({"ok": True, "calls": rows})
         return
@@ -141,4 +129,14 @@ def _bar(part: int, whole: int, background: str) -> str:
     return ("█" * min(_BAR_WIDTH, -(-part * _BAR_WIDTH // max(whole, 1)))).ljust(_BAR_WIDTH, background)
 
 
-COMMANDS = [status, log, usage]
+@click.command()
+@connected
+@json_option
+def builds(connection: Connection, as_json: bool) -> None:
+    """List the tables and columns that agents have built."""
+    rows = database.records(connection, "SELECT * FROM countersign.list_builds()")
+    if as_json:
+        output.print_json({"builds": rows})
+    else:
+        lines = ([row["agent"], row["table_name"], row["kind"], ", ".join(row["columns"])] for row in rows)
+        output.print_table(["agent", "table", "built", "columns"], lines)

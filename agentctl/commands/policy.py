@@ -10,6 +10,8 @@ from agentctl.database import Connection, Problem
 from agentctl.options import connected, json_option
 from countersign.limits import POLICY_BYTES
 
+_SAVE_AS_UTF8 = "TOML is UTF-8. Save the file with that encoding."
+
 
 @click.command()
 @connected
@@ -24,27 +26,15 @@ def apply(connection: Connection, file: BinaryIO, dry_run: bool, as_json: bool) 
     try:
         source = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise Problem(
-            f"{file.name} is not UTF-8: {error}.", "TOML is UTF-8. Save the file with that encoding."
-        ) from None
+        raise Problem(f"{file.name} is not UTF-8: {error}.", _SAVE_AS_UTF8) from None
     if "\0" in source:
-        raise Problem(
-            f"{file.name} holds NUL bytes, as UTF-16 does.", "TOML is UTF-8. Save the file with that encoding."
-        )
+        raise Problem(f"{file.name} holds NUL bytes, as UTF-16 does.", _SAVE_AS_UTF8)
     if not source.strip():
         raise Problem(f"{file.name} is empty, and would remove every agent.", "If that is meant, put a comment in it.")
     reply = database.call(connection, "apply_policy", policy=source, dry_run=dry_run)
-    if as_json:
-        output.print_json(reply)
-        return
-    for line in reply["changes"] + [f"warning: {warning}" for warning in reply["warnings"]]:
-        output.say(output.inert(line))
-    if not reply["changes"]:
-        output.say("Nothing to change.")
-    else:
-        output.say(
-            "Dry run: nothing was changed." if dry_run else f"Applied as policy version {reply['policy_version']}."
-        )
+    outcome = "Dry run: nothing was changed." if dry_run else f"Applied as policy version {reply['policy_version']}."
+    warnings = [f"warning: {warning}" for warning in reply["warnings"]]
+    output.show(reply, as_json, *reply["changes"], *warnings, outcome if reply["changes"] else "Nothing to change.")
 
 
 @click.group()
@@ -77,6 +67,3 @@ def _print(reply: dict[str, str], as_json: bool) -> None:
         output.say(output.inert(reply["policy"].replace("\r\n", "\n"), keep="\n\t").expandtabs())
     else:
         click.echo(reply["policy"].encode(), nl=False)
-
-
-COMMANDS = [apply, policy]

@@ -54,16 +54,11 @@ def _add_control(verb: str, explanation: str) -> None:
     @click.argument("name")
     @json_option
     def control(connection: Connection, agent: str, name: str, as_json: bool) -> None:
-        reply = database.require(database.call(connection, f"{verb}_query", name=name, agent=agent))
-        if as_json:
-            output.print_json(reply)
-        else:
-            due = f" Its next run is at {reply['next_run_at']}." if reply.get("next_run_at") else ""
-            output.say(f"{name} is {reply['state']}.{due}")
+        reply = database.call_or_raise(connection, f"{verb}_query", name=name, agent=agent)
+        due = f" Its next run is at {reply['next_run_at']}." if reply.get("next_run_at") else ""
+        output.show(reply, as_json, f"{name} is {reply['state']}.{due}")
 
 
 _add_control("pause", "Stop every use of AGENT's query NAME, until an approver resumes it.")
 _add_control("resume", "Lift a pause of AGENT's query NAME, and switch its schedule on.")
 _add_control("delete", "Delete AGENT's query NAME. The record of its runs stays.")
-
-COMMANDS = [queries]

@@ -91,10 +91,7 @@ def approve(connection: Connection, pending_id: str, preview_id: str | None, as_
     if not reply["ok"] and reply["error"]["code"] == "rows_changed":
         raise Problem(f"{reply['error']['message']} [rows_changed]", look_again, reply)
     database.require(reply)
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say(committed(reply))
+    output.show(reply, as_json, committed(reply))
 
 
 @proposals.command()
@@ -105,10 +102,4 @@ def approve(connection: Connection, pending_id: str, preview_id: str | None, as_
 def reject(connection: Connection, pending_id: str, note: str | None, as_json: bool) -> None:
     """Reject a proposal."""
     reply = database.require(queue.call(connection, "reject_write", pending_id=pending_id, note=note))
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say("Rejected.")
-
-
-COMMANDS = [review, proposals]
+    output.show(reply, as_json, "Rejected.")

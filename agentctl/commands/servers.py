@@ -68,6 +68,3 @@ def web(dsn: str | None, host: str, port: int, public_url: str | None) -> None:
     app = build(resolve_dsn(dsn), site)
     output.say(f"The review page is at {site.url}")
     serving.server(app, site).run([site.listener])
-
-
-COMMANDS = [mcp, web]

@@ -76,10 +76,6 @@ def doctor(connection: Connection, as_json: bool) -> None:
 def maintain(connection: Connection, as_json: bool) -> None:
     """Apply expiry and retention. Safe to run from cron."""
     reply = database.call(connection, "maintain")
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in reply.items() if name != "ok"))
-
-
-COMMANDS = [install, uninstall, doctor, maintain]
+    output.show(
+        reply, as_json, ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in reply.items() if name != "ok")
+    )

@@ -15,7 +15,7 @@ from agentctl.transfers import saving, sources
 from countersign.imports.problems import Problem as LineProblem
 from countersign.imports.problems import counted
 
-# The database's messages name its arguments.
+# The database's messages name the arguments of import_records. At the command line, they are these options.
 _OPTIONS = {
     "key_columns": "--key",
     "date_order": "--date-order",
@@ -67,8 +67,10 @@ def import_(
     source, name = sources.read(file, sheet, encoding, decimal_mark), name or Path(getattr(file, "name", "-")).name
     given = {"data": source.text, "date_order": date_order, "decimal_mark": source.decimal_mark}
     if store_for:
-        reply = database.require(database.call(connection, "store_file", agent=store_for, file_name=name, **given))
-        _tell(reply, as_json, f"Stored as {reply['file_name']} for {store_for}, until {reply['expires_at'][:10]}.")
+        reply = database.call_or_raise(connection, "store_file", agent=store_for, file_name=name, **given)
+        output.show(
+            reply, as_json, f"Stored as {reply['file_name']} for {store_for}, until {reply['expires_at'][:10]}."
+        )
         return
     reply = database.call(
         connection,
@@ -84,7 +86,7 @@ def import_(
     if not as_json:
         _show(reply)
     outcome = _decide(connection, reply, yes, may_ask=sys.stdin.isatty() and not as_json)
-    _tell(reply, as_json, outcome)
+    output.show(reply, as_json, outcome)
 
 
 def _explained(reply: dict[str, Any], is_sheet: bool) -> Problem:
@@ -121,24 +123,17 @@ def _decide(connection: Connection, reply: dict[str, Any], yes: bool, may_ask: b
     if reply["state"] == "waiting":
         pending = {"pending_id": reply["pending_id"]}
         if not (reply["added"] or reply["updated"]):
-            reply |= database.require(database.call(connection, "cancel_proposal", **pending))
+            reply |= database.call_or_raise(connection, "cancel_proposal", **pending)
             return "The table already holds these rows."
         if reply["needs_approver"]:
             return f"Proposal {reply['pending_id']} waits for an approver."
         if not yes and not may_ask:
             return "Nothing is saved yet. To save it, run this again with --yes."
         if not yes and not click.confirm("Save this?"):
-            reply |= database.require(database.call(connection, "cancel_proposal", **pending))
+            reply |= database.call_or_raise(connection, "cancel_proposal", **pending)
             return "Nothing was saved."
-        reply |= database.require(database.call(connection, "confirm_write", allow_bulk=True, **pending))
+        reply |= database.call_or_raise(connection, "confirm_write", allow_bulk=True, **pending)
     return f"Saved {counted(reply['row_count'], 'row')}. To undo: agentctl undo {reply['undo_id']}"
-
-
-def _tell(reply: dict[str, Any], as_json: bool, words: str) -> None:
-    if as_json:
-        output.print_json(reply)
-    else:
-        output.say(output.inert(words))
 
 
 @click.command()
@@ -160,16 +155,16 @@ def export(
 ) -> None:
     """Write the rows of one SELECT, or of an export that an agent has made, as CSV or xlsx."""
     if revoke:
-        _tell(database.require(database.call(connection, "revoke_export", export_id=source)), as_json, "Revoked.")
+        output.show(database.call_or_raise(connection, "revoke_export", export_id=source), as_json, "Revoked.")
         return
     file_format = file_format or ("xlsx" if path and path.suffix.lower() == ".xlsx" else "csv")
     if file_format == "xlsx" and not path:
         raise click.UsageError("A workbook needs a file: give --output.")
     is_id = re.fullmatch(r"[0-9a-fA-F-]+", source.strip())
-    export_id = source if is_id else database.require(database.call(connection, "export_csv", sql=source))["export_id"]
-    reply = database.require(database.call(connection, "fetch_export", export_id=export_id))
+    export_id = source if is_id else database.call_or_raise(connection, "export_csv", sql=source)["export_id"]
+    reply = database.call_or_raise(connection, "fetch_export", export_id=export_id)
     if not is_id:
-        # Nobody has been told its link, so it would only take up the agent's room.
+        # This export was made only for this command. Kept, it would count against the agent's limit on stored exports.
         database.call(connection, "revoke_export", export_id=export_id)
     if path:
         try:
@@ -177,13 +172,10 @@ def export(
         except OSError as error:
             raise Problem(f"{path} can't be written: {error.strerror}.") from None
         written = {"ok": True, "file": str(path), "row_count": reply["row_count"]}
-        _tell(written, as_json, f"Wrote {counted(reply['row_count'], 'row')} to {path}.")
+        output.show(written, as_json, f"Wrote {counted(reply['row_count'], 'row')} to {path}.")
     elif as_json:
         output.print_json(reply)
     elif sys.stdout.isatty():
         output.say(reply["csv"].removesuffix("\n"))
     else:
         click.echo(saving.as_bytes(reply, file_format, bom), nl=False)
-
-
-COMMANDS = [import_, export]

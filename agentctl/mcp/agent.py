@@ -8,13 +8,12 @@ import msgspec
 import psycopg
 from psycopg import sql
 
-from agentctl.database import Problem, exact_loads
+from agentctl.database import Problem, Record, exact_loads, message_of
 from agentctl.mcp import arguments
 from agentctl.mcp.pool import Pool, Unreachable
 from countersign.errors import Refusal, did_you_mean
 from countersign.tools import TOOLS
 
-Record = dict[str, Any]
 _NOT_AN_AGENT = "Use the URL that agentctl key create printed. Any other login would give a model that role's rights."
 
 
@@ -69,14 +68,10 @@ class Agent:
                 "unavailable", f"Nothing was sent: {error}", "Try again shortly, or tell your person."
             ) from None
         except psycopg.DataError as error:
-            raise Refusal("invalid_argument", _message(error), "Correct the argument.") from None
+            raise Refusal("invalid_argument", message_of(error), "Correct the argument.") from None
         except psycopg.Error as error:
             hint = "The call may have taken effect. list_proposals shows that, and a confirm or undo is safe to repeat."
-            raise Refusal("unavailable", _message(error), hint) from None
-
-
-def _message(error: psycopg.Error) -> str:
-    return error.diag.message_primary or str(error).strip()
+            raise Refusal("unavailable", message_of(error), hint) from None
 
 
 @functools.lru_cache(maxsize=256)

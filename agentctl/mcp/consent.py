@@ -9,9 +9,9 @@ from mcp.server import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from agentctl.database import exact_loads
+from agentctl.database import Record, exact_loads
 from agentctl.mcp import replies
-from agentctl.mcp.agent import Agent, Record
+from agentctl.mcp.agent import Agent
 from agentctl.review import outline, text
 from countersign.errors import Refusal
 

@@ -9,8 +9,9 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import MCPError
 
+from agentctl.database import Record
 from agentctl.mcp import consent, replies
-from agentctl.mcp.agent import Agent, Record
+from agentctl.mcp.agent import Agent
 
 Context = ServerRequestContext[Any]
 

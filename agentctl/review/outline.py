@@ -4,9 +4,9 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from agentctl.database import Record
 from agentctl.review.text import Filled
 
-Record = dict[str, Any]
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
@@ -92,9 +92,8 @@ def totals(preview: Record) -> str:
 
 
 def warnings(preview: Record) -> list[str]:
-    """Without the one that undo() repeats."""
-    repeated = f"This change can't be undone. {preview['undo'].get('reason')}"
-    return [warning["message"] for warning in preview["warnings"] if warning["message"] != repeated]
+    """Leaves out the warning that the change can't be undone, because undo() says so already."""
+    return [warning["message"] for warning in preview["warnings"] if warning["code"] != "not_undoable"]
 
 
 def undo(preview: Record) -> str:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agentctl import database
-from agentctl.database import Connection, Problem
-from agentctl.review.outline import Record
+from agentctl.database import Connection, Problem, Record
 
 CHANNEL = "countersign_proposals"
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import click
 
 from agentctl import database, output
-from agentctl.database import Connection, Problem
+from agentctl.database import Connection, Problem, Record
 from agentctl.review import outline, queue, terminal
-from agentctl.review.outline import Record
 
 
 class Review:

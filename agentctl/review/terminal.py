@@ -10,8 +10,8 @@ from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 
+from agentctl.database import Record
 from agentctl.review import outline, text
-from agentctl.review.outline import Record
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red"}
 _OLD, _NEW = "red strike", "green"

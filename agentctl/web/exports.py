@@ -17,7 +17,7 @@ def _list(visit: Visit) -> Response:
 
 def _show(visit: Visit) -> Response:
     token = visit.request.path_params["token"]
-    export = database.require(database.call(visit.connection, "download_export", token=token, with_rows=False))
+    export = database.call_or_raise(visit.connection, "download_export", token=token, with_rows=False)
     return visit.render("export.html", export=export, token=token)
 
 
@@ -25,7 +25,7 @@ def _download(visit: Visit) -> Response:
     token, file_format = visit.request.path_params["token"], visit.request.path_params["format"]
     if file_format not in saving.MEDIA_TYPES:
         return visit.problem(404, f"An export comes as {' or '.join(saving.MEDIA_TYPES)}.")
-    export = database.require(database.call(visit.connection, "download_export", token=token))
+    export = database.call_or_raise(visit.connection, "download_export", token=token)
     return Response(
         saving.as_bytes(export, file_format, bom=True),
         media_type=saving.MEDIA_TYPES[file_format],
@@ -34,7 +34,7 @@ def _download(visit: Visit) -> Response:
 
 
 def _revoke(visit: Visit) -> Response:
-    database.require(database.call(visit.connection, "revoke_export", export_id=visit.request.path_params["id"]))
+    database.call_or_raise(visit.connection, "revoke_export", export_id=visit.request.path_params["id"])
     return visit.go("/exports", "good", "The export is erased, and its link no longer works.")
 
 

@@ -122,11 +122,11 @@ def _handle(visit: Visit, handler: Handler) -> Response:
     except psycopg.errors.InsufficientPrivilege:
         return visit.problem(403, "Your role may not do that.", "The policy names the approvers.")
     except psycopg.DataError as error:
-        return visit.problem(400, error.diag.message_primary or str(error))
+        return visit.problem(400, database.message_of(error))
     except psycopg.Error as error:
         if visit.found and visit.connection.closed:
             return _to_sign_in(visit.request)
-        return visit.problem(500, error.diag.message_primary or str(error))
+        return visit.problem(500, database.message_of(error))
 
 
 def _to_sign_in(request: Request) -> Response:

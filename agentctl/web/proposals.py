@@ -4,9 +4,8 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from agentctl.database import Problem
+from agentctl.database import Problem, Record
 from agentctl.review import outline, queue
-from agentctl.review.outline import Record
 from agentctl.web.pages import Visit, page
 from agentctl.web.sessions import Notice
 from countersign import limits

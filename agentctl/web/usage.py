@@ -7,7 +7,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from agentctl import database
-from agentctl.review.outline import Record
+from agentctl.database import Record
 from agentctl.web.pages import Visit, page
 
 _SPANS = {"24": "24 hours", "72": "3 days", "168": "7 days"}

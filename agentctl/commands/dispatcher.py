@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from agentctl import output
+from agentctl.dispatcher import jobs
+from agentctl.dispatcher.loop import Loop
+from agentctl.dispatcher.sending import Transport
 from agentctl.options import dsn_option, json_option, resolve_dsn
-from agentctl.worker import jobs
-from agentctl.worker.loop import Loop
-from agentctl.worker.sending import Transport
 
 
 @click.command()
@@ -54,18 +54,18 @@ def worker(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Deliver messages, run automations and apply retention, until SIGTERM.
+    """Run the dispatcher: deliver messages, run automations and apply retention, until SIGTERM.
 
     Several can run at once. Messages of a channel with no URL are left in the queue. --json prints one object a line.
     """
-    from agentctl.worker.mail import Mailer
-    from agentctl.worker.sms import Gateway
+    from agentctl.dispatcher.mail import Mailer
+    from agentctl.dispatcher.sms import SmsSender
 
     transports: dict[str, Transport] = {}
     if smtp_url:
         transports["email"] = Mailer(smtp_url, os.environ.get("COUNTERSIGN_SMTP_PASSWORD"), timeout)
     if sms_url:
-        transports["sms"] = Gateway(sms_url, os.environ.get("COUNTERSIGN_SMS_TOKEN"), timeout)
+        transports["sms"] = SmsSender(sms_url, os.environ.get("COUNTERSIGN_SMS_TOKEN"), timeout)
     log = functools.partial(_log, as_json)
     deliveries = jobs.Deliveries(transports, log)
     with contextlib.closing(Loop(resolve_dsn(dsn), log)) as loop:
@@ -87,6 +87,3 @@ def _log(as_json: bool, event: str, facts: dict[str, Any]) -> None:
     else:
         said = (f"{name}: {value}" for name, value in facts.items() if value is not None)
         output.say(output.inert("  ".join([now, event, *said])))
-
-
-COMMANDS = [worker]

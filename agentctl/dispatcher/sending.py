@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
     # "retry" is only for a message that was surely not accepted, or that its idempotency key makes safe to repeat.
     kind: Literal["sent", "retry", "failed", "unknown"]
     # The note is stored, and the agent reads it. The other side's own words, which may name a host or echo a
-    # credential, go in the detail, which only the worker's log gets.
+    # credential, go in the detail, which only the dispatcher's log gets.
     note: str | None = None
     detail: str = ""
     retry_seconds: int | None = None
@@ -40,7 +40,7 @@ def read_url(url: str, option: str, schemes: Collection[str]) -> tuple[SplitResu
     except ValueError:
         pass
     raise Problem(
-        f"{option} is not a URL that the worker can use.",
+        f"{option} is not a URL that the dispatcher can use.",
         f"Start it with {' or '.join(f'{scheme}://' for scheme in schemes)} and a host, and percent-encode any "
         "special character in a password.",
     )

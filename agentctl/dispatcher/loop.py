@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import psycopg
 
 from agentctl import database
-from agentctl.worker.jobs import Job, Log
+from agentctl.dispatcher.jobs import Job, Log
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # So that a server that has vanished without a word is noticed in a minute, not in two hours.
@@ -40,7 +40,7 @@ class Loop:
                 self._log("reconnected", {})
             more = job(self._connection)
         except psycopg.Error as error:
-            trouble = error.diag.message_primary or str(error).strip().partition("\n")[0]
+            trouble = database.message_of(error).partition("\n")[0]
             if trouble not in self._troubles.values():
                 self._log("error", {"message": trouble})
             self._troubles[job], self.has_failed = trouble, True

@@ -10,7 +10,7 @@ from email.utils import formatdate
 from urllib.parse import unquote
 
 from agentctl.database import Problem
-from agentctl.worker.sending import Message, Outcome, read_url
+from agentctl.dispatcher.sending import Message, Outcome, read_url
 
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _POLICY = email.policy.SMTP.clone(cte_type="7bit", refold_source="none")
@@ -69,7 +69,7 @@ class Mailer:
             except OSError as error:
                 if handed_over:
                     return Outcome("unknown", "The mail server did not answer after getting the message.", repr(error))
-                return Outcome("retry", "The worker could not connect or log in to the mail server.", repr(error))
+                return Outcome("retry", "The dispatcher could not connect or log in to the mail server.", repr(error))
             with contextlib.suppress(OSError):
                 server.quit()
         if code == 250:
@@ -98,6 +98,6 @@ class Mailer:
 
 
 def _refusal(step: str, code: int, reply: bytes | str) -> Outcome:
-    # A missing login is the worker's fault, and the message can wait until that is put right.
+    # A missing login is the dispatcher's fault, and the message can wait until that is put right.
     lasting = code >= 500 and code != _LOGIN_REQUIRED
     return Outcome("failed" if lasting else "retry", f"The mail server refused the {step} ({code}).", repr(reply))

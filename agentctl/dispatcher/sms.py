@@ -7,19 +7,19 @@ import json
 from urllib.parse import quote, unquote
 
 from agentctl.database import Problem
-from agentctl.worker.sending import Message, Outcome, read_url
+from agentctl.dispatcher.sending import Message, Outcome, read_url
 
 _CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
     "https": http.client.HTTPSConnection,
     "http": http.client.HTTPConnection,
 }
-# A wrong token is the worker's fault, and the message can wait until that is put right.
+# A wrong token is the dispatcher's fault, and the message can wait until that is put right.
 _TEMPORARY = {401, 403, 408, 425, 429}
 # The key is already in use, or a proxy gave up waiting for the gateway.
 _UNCERTAIN = {409, 504}
 
 
-class Gateway:
+class SmsSender:
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         parts, self._host, port = read_url(url, "--sms-url", _CONNECTIONS)
         self._connect, self._timeout = _CONNECTIONS[parts.scheme], timeout
@@ -40,7 +40,7 @@ class Gateway:
             try:
                 connection.connect()
             except OSError as error:
-                return Outcome("retry", "The worker could not connect to the SMS gateway.", repr(error))
+                return Outcome("retry", "The dispatcher could not connect to the SMS gateway.", repr(error))
             try:
                 connection.request(
                     "POST", self._target, content, self._headers | {"Idempotency-Key": message.message_id}

@@ -1,4 +1,4 @@
-"""The worker's jobs. Each does one piece of work, and says whether there may be more."""
+"""The dispatcher's jobs. Each does one piece of work, and says whether there may be more."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 from agentctl import database
 from agentctl.database import Connection
-from agentctl.worker.sending import Message, Outcome, Transport
+from agentctl.dispatcher.sending import Message, Outcome, Transport
 
 Job = Callable[[Connection], bool]
 Log = Callable[[str, dict[str, Any]], None]
