@@ -1,66 +1,91 @@
-"""Writes one sheet of a workbook as CSV, with a line for each of its rows."""
+"""Turns one sheet of a workbook into the CSV text that `agentctl import` sends, with a record for each of its rows."""
 
+import csv
 import io
+import warnings
 import zipfile
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from agentctl.database import Problem
-from agentctl.transfers import xlsx_cells
+from agentctl.transfers.xlsx import Xlsx
 from countersign.exports.formulas import guard
-from countersign.imports.delimited import join
 from countersign.limits import ARGUMENT_BYTES
 
+UNPACKED_BYTES = 50_000_000
 _DIGITS = 15  # what a spreadsheet keeps and shows of a number
+
+
+class _OtherWorkbook:
+    """Has the methods of Xlsx for the formats that openpyxl does not read, such as xls and ods."""
+
+    def __init__(self, content: bytes) -> None:
+        self._book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheets = (sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet)
+        self.is_visible = {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in sheets}
+
+    def is_empty(self, name: str) -> bool:
+        return not self._book.get_sheet_by_name(name).height
+
+    def rows(self, name: str) -> list[list[Any]]:
+        return self._book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+
+    def merged_ranges(self, name: str) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        """The row and column of each one's first and last cell, counted from 0."""
+        return self._book.get_sheet_by_name(name).merged_cell_ranges or []
 
 
 def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tuple[str, str | None]:
     """The text, and its decimal mark if that is known."""
     try:
-        rows = _rows(content, wanted)
-    except (CalamineError, zipfile.BadZipFile, ParseError) as error:
+        # openpyxl warns of each feature that it would lose on saving, and nothing is saved here.
+        with warnings.catch_warnings(action="ignore"):
+            rows = _rows(_open(content), wanted)
+    except Problem:
+        raise
+    except Exception as error:  # For a damaged file, openpyxl raises whatever its parsing happens to run into.
         raise Problem(
             f"The workbook can't be read: {error}.", "Save it again as xlsx or CSV, without a password."
         ) from None
-    # Number cells have no spelling of their own, and must not be misread by that of the text cells around them.
+    # We choose how a number cell is written, so we tell the database the mark. Left to guess it from the text cells
+    # nearby, it could read 1.234 as a thousand and more.
     if any(isinstance(cell, float) and not cell.is_integer() for row in rows for cell in row):
         decimal_mark = decimal_mark or "."
-    lines, size = [], 0
+    text = io.StringIO()
+    writer = csv.writer(text)
     for row in rows:
-        lines.append(join(_spell(cell, decimal_mark or ".") for cell in row) if any(c != "" for c in row) else "")
-        if (size := size + len(lines[-1]) + 1) > ARGUMENT_BYTES:
+        writer.writerow([_spell(cell, decimal_mark or ".") for cell in row] if any(c != "" for c in row) else [])
+        if text.tell() > ARGUMENT_BYTES:
             raise Problem(f"The sheet holds more than {ARGUMENT_BYTES:,} bytes of text.", "Split it into several.")
-    if not any(lines):
+    if not text.getvalue().strip("\r\n"):
         raise Problem("The sheet is empty.")
-    return "\n".join(lines), decimal_mark
+    return text.getvalue(), decimal_mark
 
 
-def _rows(content: bytes, wanted: str | None) -> list[list[Any]]:
-    package = xlsx_cells.Package(content)
-    workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    name = _choose(workbook, package, wanted)
-    survey = package.survey(name)
-    survey.require_values()
-    sheet = workbook.get_sheet_by_name(name)
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    for (row, column), digits in survey.padded.items():
-        if isinstance(cell := rows[row][column], int | float) and cell >= 0 and cell == int(cell):
-            rows[row][column] = str(int(cell)).zfill(digits)
+def _open(content: bytes) -> Xlsx | _OtherWorkbook:
+    parts = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
+    if sum(part.file_size for part in parts) > UNPACKED_BYTES:
+        raise Problem(f"The workbook unpacks to more than {UNPACKED_BYTES:,} bytes.", "Save the one sheet alone.")
+    is_xlsx = any(part.filename.endswith("workbook.xml") for part in parts)
+    return Xlsx(content) if is_xlsx else _OtherWorkbook(content)
+
+
+def _rows(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> list[list[Any]]:
+    name = _choose(workbook, wanted)
+    rows = workbook.rows(name)
     # A cell merged down its column stands for each of its rows.
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
-        if left == right and left < len(rows[0]):
+    for (top, left), (bottom, right) in workbook.merged_ranges(name):
+        if left == right and rows and left < len(rows[0]):
             for cells in rows[top + 1 : bottom + 1]:
                 cells[left] = rows[top][left] if any(cell != "" for cell in cells) else ""
     return rows
 
 
-def _choose(workbook: CalamineWorkbook, package: xlsx_cells.Package, wanted: str | None) -> str:
-    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    names = [sheet.name for sheet in sheets]
+def _choose(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> str:
+    names = list(workbook.is_visible)
     if wanted is not None:
         found = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
         if not found and wanted.isdecimal() and 0 < int(wanted) <= len(names):
@@ -68,9 +93,9 @@ def _choose(workbook: CalamineWorkbook, package: xlsx_cells.Package, wanted: str
         if not found:
             raise Problem(f"The workbook has no sheet {wanted}.", f"Its sheets are {', '.join(names)}.")
         return found[0]
-    visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    visible = [name for name in names if workbook.is_visible[name]]
     if len(visible) > 1:
-        visible = [n for n in visible if package.survey(n).area or workbook.get_sheet_by_name(n).height]
+        visible = [name for name in visible if not workbook.is_empty(name)]
     if not visible:
         raise Problem("The workbook has no visible sheet with anything in it.")
     if len(visible) > 1:
@@ -86,12 +111,11 @@ def _spell(cell: Any, decimal_mark: str) -> str:
             return str(cell).lower()
         case int() | float():
             rounded = Decimal(f"{cell:.{_DIGITS}g}")
-            # A longer number has lost digits, which its exponent tells the database.
+            # A longer number has lost digits in the spreadsheet. Written with an exponent, the database can tell.
             text = f"{rounded:f}" if rounded.adjusted() < _DIGITS else f"{cell:.{_DIGITS - 1}E}"
             return text.replace(".", decimal_mark)
         case timedelta():
             minutes, seconds = divmod(abs(cell).total_seconds(), 60)
-            return f"{'-' * (cell.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(
-                ".000"
-            )
+            clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
+            return "-" * (cell.days < 0) + clock
     return str(cell)

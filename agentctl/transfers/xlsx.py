@@ -1,0 +1,76 @@
+"""Reads the cells of an xlsx workbook for `workbooks`, with openpyxl, which gives number formats and error values."""
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import datetime, time
+from typing import Any
+
+import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.utils import escape
+from openpyxl.worksheet.cell_range import CellRange
+
+from agentctl.database import Problem
+
+MOST_CELLS = 5_000_000
+_LISTED = 10
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z0-9:]+)""")
+
+
+class Xlsx:
+    def __init__(self, content: bytes) -> None:
+        # openpyxl gives either a cell's formula or its last result, and both are needed to see that a result is
+        # missing. Read-only, it parses a sheet only when asked, and makes no object for each cell of a merged range.
+        self._results, self._formulas = (
+            openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=results, keep_links=False)
+            for results in (True, False)
+        )
+        self.is_visible = {sheet.title: sheet.sheet_state == "visible" for sheet in self._results.worksheets}
+
+    def is_empty(self, name: str) -> bool:
+        return all(cell.value is None for cell in _cells(self._formulas[name]))
+
+    def rows(self, name: str) -> list[list[Any]]:
+        values, without_value = {}, []
+        for cell, source in zip(_cells(self._results[name]), _cells(self._formulas[name]), strict=True):
+            if cell.data_type == "e":
+                without_value.append(f"{cell.coordinate} ({cell.value})")
+            elif cell.value is not None:
+                values[cell.row, cell.column] = _value(cell)
+            elif source.data_type == "f" and cell.data_type != "str":  # "str" marks a result that is the empty text.
+                without_value.append(f"{cell.coordinate} (a formula that was never calculated)")
+        height, width = max((row for row, _ in values), default=0), max((column for _, column in values), default=0)
+        if height * width > MOST_CELLS:
+            raise Problem(f"The sheet spans more than {MOST_CELLS:,} cells.", "Delete what lies far from the table.")
+        if without_value:
+            more = ", and more" * (len(without_value) > _LISTED)
+            raise Problem(
+                f"These cells have no value: {', '.join(without_value[:_LISTED])}{more}.",
+                "Correct or clear them in a spreadsheet program, and save the file there.",
+            )
+        return [[values.get((row + 1, column + 1), "") for column in range(width)] for row in range(height)]
+
+    def merged_ranges(self, name: str) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        # A read-only sheet has no public way to its merged ranges.
+        with self._results[name]._get_source() as source:  # type: ignore[attr-defined]
+            ranges = [CellRange(found.decode()) for found in _MERGED_RANGE.findall(source.read())]
+        return [((each.min_row - 1, each.min_col - 1), (each.max_row - 1, each.max_col - 1)) for each in ranges]
+
+
+def _cells(sheet: Any) -> Iterator[ReadOnlyCell]:
+    sheet.reset_dimensions()  # Some programs declare a wrong size, at which openpyxl would cut the sheet off.
+    return (cell for row in sheet.iter_rows() for cell in row if isinstance(cell, ReadOnlyCell))
+
+
+def _value(cell: ReadOnlyCell) -> Any:
+    match value := cell.value:
+        case str():
+            return escape.unescape(value)  # The file spells a carriage return as _x000D_.
+        case datetime() if value.time() == time.min:
+            return value.date()
+        case int() | float() if cell.data_type == "n" and value >= 0 and value == int(value):
+            # A postcode is often the number 501 in the format 00000.
+            if re.fullmatch("00+", shown_as := cell.number_format or ""):
+                return str(int(value)).zfill(len(shown_as))
+    return value

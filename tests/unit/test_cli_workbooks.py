@@ -1,0 +1,104 @@
+"""The text that agentctl import makes of a workbook."""
+
+import io
+import re
+import zipfile
+from datetime import date, datetime, time, timedelta
+
+import pytest
+import xlsxwriter
+
+from agentctl.database import Problem
+from agentctl.transfers.workbooks import as_text
+
+
+def xlsx(*rows, edit=lambda book, sheet: None, **options):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, options) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+        edit(book, sheet)
+    return content.getvalue()
+
+
+def packed(parts):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as package:
+        for name, part in parts.items():
+            package.writestr(name, part)
+    return content.getvalue()
+
+
+def rewritten(content, pattern, replacement):
+    with zipfile.ZipFile(io.BytesIO(content)) as package:
+        return packed({name: re.sub(pattern, replacement, package.read(name)) for name in package.namelist()})
+
+
+def text_of(content):
+    return as_text(content, None, None)[0]
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+@pytest.mark.parametrize(
+    ("value", "number_format", "expected"),
+    [
+        (501, "00000", "00501"),
+        (-501, "00000", "-501"),
+        (True, "00000", "true"),
+        (6.5 * 1.1, "0.00", "7.15"),
+        (12345678901234567, "0", "1.23456789012346E+16"),
+        (date(2027, 4, 3), "dd/mm/yyyy", "2027-04-03"),
+        (datetime(2027, 4, 3, 10, 30), "dd/mm/yyyy hh:mm", "2027-04-03 10:30:00"),
+        (time(10, 30), "hh:mm", "10:30:00"),
+        (timedelta(hours=36), "[h]:mm", "36:00:00"),
+        ('5", or\rso', "@", '"5"", or\rso"'),
+        ("#N/A", "@", "#N/A"),
+        ("+1", "@", "'+1"),
+    ],
+)
+def test_a_cell_is_written_as_it_was_meant(value, number_format, expected, date_1904):
+    def edit(book, sheet):
+        sheet.write("A1", value, book.add_format({"num_format": number_format}))
+
+    assert text_of(xlsx(edit=edit, date_1904=date_1904)) == f"{expected}\r\n"
+
+
+def test_rows_keep_their_numbers_and_a_merged_cell_fills_its_column():
+    content = xlsx([], ["a", "b"], [None, 1], [None, 2], edit=lambda book, sheet: sheet.merge_range("A3:A9", "x"))
+    assert text_of(content).splitlines() == ["", "a,b", "x,1", "x,2"]
+
+
+def test_a_wrongly_declared_size_loses_no_cell():
+    content = rewritten(xlsx(["a", "b"], [1, 2]), rb'<dimension ref="A1:B2"', b'<dimension ref="A1"')
+    assert text_of(content).splitlines() == ["a,b", "1,2"]
+
+
+def test_a_formula_needs_a_result_which_may_be_the_empty_text():
+    content = xlsx(["a"], edit=lambda book, sheet: sheet.write_formula("B1", '=""', None, ""))
+    assert text_of(rewritten(content, rb'<c r="B1"', b'<c r="B1" t="str"')) == "a\r\n"
+    with pytest.raises(Problem, match=r"B1 \(a formula that was never calculated\)"):
+        text_of(content)
+
+
+def test_an_empty_or_damaged_workbook_is_refused():
+    with pytest.raises(Problem, match="is empty"):
+        text_of(xlsx())
+    with pytest.raises(Problem, match="can't be read"):
+        text_of(rewritten(xlsx(["a"]), rb"<v>0</v>", b"<v>99</v>"))
+
+
+def test_an_ods_file_is_read_too():
+    names = " ".join(
+        f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text", "manifest")
+    )
+    sheet = f"""<office:document-content {names}><office:body><office:spreadsheet><table:table table:name="One">\
+<table:table-row><table:table-cell office:value-type="string"><text:p>Zoë</text:p></table:table-cell>\
+<table:table-cell office:value-type="float" office:value="1.25"/></table:table-row>\
+</table:table></office:spreadsheet></office:body></office:document-content>"""
+    parts = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": f"<manifest:manifest {names}/>",
+        "content.xml": sheet,
+    }
+    assert as_text(packed(parts), "one", ",") == ('Zoë,"1,25"\r\n', ",")
