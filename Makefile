@@ -3,14 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
-.PHONY: demo test lint corpus chaos fuzz pgspot bench installed docs
+.PHONY: demo unit test lint corpus chaos fuzz pgspot bench installed docs
 
 demo: .venv/ready  ## KEEP=1 leaves the server running
 	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep)
 
+unit: .venv/ready  ## needs no server
+	$(BIN)/pytest -q tests/unit $(ARGS)
+
+# Without a browser or PgBouncer their tests are skipped, except in CI, where that is a failure.
 test: .venv/ready
-	-@scripts/chromium >/dev/null
-	-@scripts/pgbouncer >/dev/null
+	@scripts/chromium >/dev/null || [ "$$CI" != true ]
+	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
 	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/ready

@@ -19,16 +19,18 @@ from tests.acceptance.clients.drivers import (
     token,
     waiting,
 )
+from tests.acceptance.programs import missing
 from tests.harness import ok
 
 _NAMES = (os.environ.get("COUNTERSIGN_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
 CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="No Chromium is installed; scripts/chromium installs one.")
 
 
 @pytest.fixture(scope="module")
 def page(shared_database):
     """Signed in as carol, on a real `agentctl web`. Whatever the browser complains of fails the file."""
+    if CHROMIUM is None:
+        missing("No Chromium is installed; scripts/chromium installs one.")
     shared_database.bot({})
     command = [sys.executable, "-m", "agentctl", "web", "--port", "0", "--dsn", bare_dsn(shared_database)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as web, sync_playwright() as playwright:

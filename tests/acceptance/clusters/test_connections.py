@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from devtools.pooler import pgbouncer
+from tests.acceptance.programs import missing
 from tests.harness import EVERYTHING, Session, ok, refused, wait_until
 
 AGENTS = {"bot": ("alice", "1"), "second": ("alice", "2"), "third": ("bob", "3"), "fourth": ("bob", "4")}
@@ -19,7 +20,7 @@ def pooled(db):
     """Gives each agent's URL through PgBouncer, with two server connections for each."""
     program = subprocess.run([Path(__file__).parents[3] / "scripts/pgbouncer"], capture_output=True, text=True).stdout
     if not program:
-        pytest.skip("PgBouncer is not installed, and only root can install it")
+        missing("PgBouncer is not installed, and only root can install it")
     db.create(
         """CREATE TABLE note (id int PRIMARY KEY, tenant text, n int DEFAULT 0);
            INSERT INTO note SELECT i, (i % 4 + 1)::text FROM generate_series(0, 199) AS i;
