@@ -1,4 +1,4 @@
-"""The `agentctl` command, and its one error handler."""
+"""Where `agentctl` starts: the list of its commands, and the one handler that turns an error into a message."""
 
 import io
 import sys
@@ -22,14 +22,11 @@ from agentctl.commands import (
 from agentctl.database import Problem, message_of
 
 COMMANDS_BY_USER: dict[str, list[click.Command]] = {
-    "administrators": [
-        *(setup.install, policy.policy, policy.apply, keys.key, keys.switch, setup.doctor, setup.maintain),
-        *(incidents.forget, setup.uninstall),
-    ],
+    "operators": [setup.install, setup.doctor, setup.maintain, dispatcher.worker, servers.web, setup.uninstall],
+    "administrators": [policy.policy, policy.apply, keys.key, keys.switch, oversight.status, incidents.forget],
     "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
-    "analysts and approvers": [oversight.status, oversight.log, oversight.usage],
+    "analysts and approvers": [oversight.log, oversight.usage],
     "agents": [servers.mcp, transfers.import_, transfers.export],
-    "whoever runs the services": [servers.web, dispatcher.worker],
 }
 
 

@@ -1,4 +1,4 @@
-"""Connects, and calls the toolkit's SQL functions."""
+"""How the commands, the review page and the dispatcher connect and call Countersign's SQL functions."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""The optional parts of the distribution."""
+"""Tells the user which pip extra to install when a command needs a package that is missing."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What every command shares."""
+"""The options that the commands share: --dsn, with the connection that it opens, and --json."""
 
 import functools
 from collections.abc import Callable

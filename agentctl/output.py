@@ -1,4 +1,4 @@
-"""Prints to a terminal. Whatever comes from the database stays text."""
+"""Prints the commands' results. Control characters are spelled out, so stored text can't drive the terminal."""
 
 import re
 from collections.abc import Iterable, Sequence

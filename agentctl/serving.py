@@ -1,4 +1,4 @@
-"""What the two HTTP servers share: where they listen, and whose requests they take."""
+"""What `agentctl web` and `agentctl mcp --http` share: where they listen, and whose requests they take."""
 
 import ipaddress
 import logging

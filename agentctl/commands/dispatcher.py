@@ -1,4 +1,4 @@
-"""worker."""
+"""`agentctl worker`, which sets up the dispatcher from its options, runs it and prints its log."""
 
 import contextlib
 import functools

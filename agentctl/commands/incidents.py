@@ -1,4 +1,4 @@
-"""undo and forget."""
+"""The commands for after something has gone wrong: `undo` takes changes back, and `forget` erases their record."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""key create, key revoke and switch."""
+"""The commands that let agents in and shut them out: `key create`, `key revoke` and `switch`."""
 
 from urllib.parse import urlsplit
 
@@ -46,7 +46,7 @@ def create(
     if mcp_url and not mcp_url.startswith(("http://", "https://")):
         raise click.UsageError("--mcp-url is an address such as http://127.0.0.1:8765/mcp.")
     reply = database.call(connection, "create_key", agent=agent, accept_public=accept_public, valid_for=valid_for)
-    # Once more, for a session that the old key opened just before the new one was committed.
+    # create_key ends the old key's sessions, but one can log in before the new key is committed. End those too.
     connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s", [reply["login"]])
     reply["url"] = _as_reached(reply["url"], connection)
     if client:
@@ -61,7 +61,7 @@ def create(
 
 
 def _as_reached(url: str, connection: Connection) -> str:
-    """The server does not know the name by which it is reached, and this connection does."""
+    """The URL with this connection's host and port, since the server can't know by which name clients reach it."""
     host, parts = connection.info.host, urlsplit(url)
     if host.startswith(("/", "@")):
         return url if database.value(connection, "SHOW listen_addresses") else f"{url}?host={host}"

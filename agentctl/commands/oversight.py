@@ -1,4 +1,4 @@
-"""status, log and usage."""
+"""The commands that show what agents have done, and change nothing: `status`, `log`, `usage` and `builds`."""
 
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""apply, policy init and policy export."""
+"""The commands that move a policy between a file and the database: `apply`, `policy init` and `policy export`."""
 
 import sys
 from typing import BinaryIO

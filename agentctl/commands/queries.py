@@ -1,4 +1,4 @@
-"""queries list, runs, pause, resume and delete."""
+"""`agentctl queries`, with which approvers watch and control the queries that agents have saved."""
 
 from typing import Any
 

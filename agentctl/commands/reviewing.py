@@ -1,4 +1,4 @@
-"""review and proposals."""
+"""The commands that decide proposals: `review` for a person, and `proposals` for a script. Both build on review/."""
 
 import click
 
@@ -85,7 +85,7 @@ def approve(connection: Connection, pending_id: str, preview_id: str | None, as_
         proposal = queue.look(connection, pending_id)
         if proposal["state"] == "waiting" and not proposal["preview"]:
             raise Problem("The proposal has no current preview.", look_again)
-        # A decided proposal has no preview, and the database's answer is the same for any id.
+        # A decided proposal has no preview. Any id will do then: the database only says how it was decided.
         preview_id = proposal["preview"]["preview_id"] if proposal["preview"] else pending_id
     reply = queue.call(connection, "approve_write", pending_id=pending_id, preview_id=preview_id)
     if not reply["ok"] and reply["error"]["code"] == "rows_changed":

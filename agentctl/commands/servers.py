@@ -1,4 +1,4 @@
-"""mcp and web."""
+"""The commands that start a server: `mcp` for agents, and `web` for people."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""install, uninstall, doctor and maintain."""
+"""The commands that look after the installation: `install`, `uninstall`, `doctor` and `maintain`."""
 
 import textwrap
 
@@ -17,7 +17,7 @@ from agentctl.options import connected, dsn_option, json_option, resolve_dsn
 @json_option
 def install(dsn: str | None, dry_run: bool, standby: tuple[str, ...], as_json: bool) -> None:
     """Install or upgrade Countersign. Needs a superuser, and is safe to repeat."""
-    # Here, because alembic takes longer to import than most commands take to run.
+    # Imported here, because alembic takes longer to import than most commands take to run.
     from agentctl.installer import install as installer
 
     report = installer.install(resolve_dsn(dsn), dry_run, standby)

@@ -1,4 +1,4 @@
-"""import and export."""
+"""`agentctl import` and `agentctl export`. The files themselves are read and written in transfers/."""
 
 import json
 import re

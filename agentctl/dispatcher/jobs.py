@@ -1,4 +1,4 @@
-"""The dispatcher's jobs. Each does one piece of work, and says whether there may be more."""
+"""The jobs that the dispatcher's loop runs. Each does one piece of work, and says whether there may be more."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _MAINTAIN_SECONDS = 300
 class Deliveries:
     def __init__(self, transports: dict[str, Transport], log: Log) -> None:
         self._transports, self._log = transports, log
-        # Kept until the database has it, which may be after a restart.
+        # How the last delivery ended, kept until the database has recorded it, so that an outage does not lose it.
         self._unreported: tuple[Message, Outcome] | None = None
 
     def __call__(self, connection: Connection) -> bool:

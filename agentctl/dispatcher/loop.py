@@ -1,4 +1,4 @@
-"""Gives each job its turn, outlasts the database's absence, and stops between two pieces of work."""
+"""The dispatcher's main loop. It runs the jobs in turn, reconnects after an outage, and stops only between jobs."""
 
 import contextlib
 import signal
@@ -11,7 +11,7 @@ from agentctl import database
 from agentctl.dispatcher.jobs import Job, Log
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# So that a server that has vanished without a word is noticed in a minute, not in two hours.
+# With these keepalives, a server that vanishes without closing the connection is noticed in a minute, not two hours.
 _NETWORK = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 
 
@@ -57,7 +57,8 @@ class Loop:
 
     def _connect(self) -> database.Connection:
         connection = database.connect(self._dsn, **_NETWORK)
-        # A claim must see a switch that was turned off while it waited for its lock.
+        # claim_message may wait for a lock, and must then see a kill switch that was turned off meanwhile. A stricter
+        # isolation level would hide that.
         connection.execute("SET default_transaction_isolation = 'read committed'")
         return connection
 
@@ -70,7 +71,7 @@ class Loop:
     def _noting_signals(self) -> Iterator[None]:
         def stop(number: int, frame: object) -> None:
             self._stopping = True
-            # A second one does not wait.
+            # A second signal ends the process at once, without finishing the job in hand.
             signal.signal(number, signal.SIG_DFL)
 
         earlier = {number: signal.signal(number, stop) for number in _SIGNALS}

@@ -1,4 +1,4 @@
-"""Sends email by SMTP."""
+"""The dispatcher's transport for email: sends one message by SMTP, and says whether it is safe to try again."""
 
 import contextlib
 import email.policy
@@ -31,7 +31,7 @@ def compose(message: Message) -> bytes:
         plain = subject.isascii() and subject.isprintable() and "=?" not in subject and len(subject) < 70
         headers["Subject"] = subject if plain else Header(subject, "utf-8", header_name="Subject").encode()
     for name, value in headers.items():
-        # Plain assignment would decode such words, line breaks and all.
+        # mail[name] = value would decode encoded words, and with them any line break that they hide.
         mail.set_raw(name, value)
     mail.set_content(message.body)
     return mail.as_bytes()

@@ -1,4 +1,4 @@
-"""What the ways of sending have in common."""
+"""What the delivery job and its transports, `mail` and `sms`, agree on: a message, and how sending it ended."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Protocol

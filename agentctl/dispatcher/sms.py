@@ -1,4 +1,4 @@
-"""Sends SMS by a POST to the operator's gateway."""
+"""The dispatcher's transport for SMS: posts one message to a gateway, and says whether it is safe to try again."""
 
 import base64
 import contextlib
@@ -15,7 +15,7 @@ _CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
 }
 # A wrong token is the dispatcher's fault, and the message can wait until that is put right.
 _TEMPORARY = {401, 403, 408, 425, 429}
-# The key is already in use, or a proxy gave up waiting for the gateway.
+# The message may have gone out: its idempotency key is already in use (409), or a proxy gave up waiting (504).
 _UNCERTAIN = {409, 504}
 
 

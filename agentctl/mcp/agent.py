@@ -1,4 +1,4 @@
-"""Calls the toolkit's functions as one agent. Every outcome is a reply, in the functions' own JSON."""
+"""Turns an MCP tool call into a call of the SQL function, as one agent. Even a failure comes back as a JSON reply."""
 
 import functools
 from collections.abc import Mapping
@@ -20,7 +20,8 @@ _NOT_AN_AGENT = "Use the URL that agentctl key create printed. Any other login w
 class Agent:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        # A tool that is not listed now is still called, so that the database logs the attempt and says why not.
+        # Starts with every tool, also those that this agent is not offered. A call of one then reaches the database,
+        # which logs the attempt and says why it is refused.
         self._known: dict[str, Record] = {name: tool.listing() for name, tool in TOOLS.items()}
 
     async def introduce(self) -> None:

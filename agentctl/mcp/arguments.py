@@ -1,4 +1,4 @@
-"""Turns a tool's JSON arguments into its function's. The database judges the values; this checks only their shape."""
+"""Turns a tool's JSON arguments into SQL parameters, for `agent`. It checks their shape, the database their values."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The block that tells an MCP client how to reach an agent. It needs none of the mcp extra."""
+"""The MCP client's configuration that `agentctl key create --client` prints. It works without the mcp extra."""
 
 import json
 import re

@@ -1,4 +1,6 @@
-"""Asks the agent's person before a confirm. A client can answer by itself, so this never stands in for an approver."""
+"""Has the MCP client ask the agent's person before `server` passes on a confirm. A client can answer by itself, so
+this never stands in for an approver.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

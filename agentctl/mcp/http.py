@@ -1,4 +1,4 @@
-"""Serves any number of agents over streamable HTTP. The bearer token is a key, and PostgreSQL checks it."""
+"""`agentctl mcp --http`: serves any number of agents. The bearer token is an agent's key, which PostgreSQL checks."""
 
 import hashlib
 
@@ -48,7 +48,7 @@ class Gateway:
             if not (scheme.lower() == "bearer" and login and key):
                 raise Unreachable("no key was sent.")
             scope["agent"] = await self._admit(login, key)
-            # The SDK keeps a session to the user that opened it.
+            # With this, the SDK refuses an MCP session's id from any login but the one that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=login, scopes=[]))
         except (Unreachable, Problem, psycopg.Error) as error:
             serving.log.warning("Refused %r: %r", login, str(error))
@@ -70,7 +70,7 @@ class Gateway:
                 await agent.pool.close()
             raise
         kept = self._agents.setdefault(digest, agent)
-        if kept is not agent:  # Two first requests raced.
+        if kept is not agent:  # Another request with the same key was admitted meanwhile.
             await agent.pool.close()
         return kept
 

@@ -1,4 +1,7 @@
-"""One agent's connections. They are opened on demand, so a restart of the database needs no more than the next call."""
+"""The connections on which `agent` makes its calls. Each call connects for itself if it must, so it learns at once of
+a wrong key or an outage, and works at once after a restart. psycopg_pool connects in the background and backs off, so
+there the first two are only a timeout, and the last takes seconds.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ class Unreachable(Exception):
 
 class Pool:
     def __init__(self, dsn: str, needs_password: bool = False) -> None:
-        self.dsn, self._needs_password = dsn, needs_password
+        self._dsn, self._needs_password = dsn, needs_password
         self._idle: list[Connection] = []
         self._busy = 0
         self._running: set[asyncio.Task[bytes]] = set()
@@ -26,14 +29,15 @@ class Pool:
 
     async def fetch(self, query: bytes, parameters: Sequence[object]) -> bytes:
         """The query's one value, as PostgreSQL wrote it. Never tried twice: the first try may have committed."""
-        # Cancelled once, psycopg stops the query. The SDK cancels again at every await, which cuts that short.
-        task = asyncio.create_task(self._fetch(query, parameters))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        # When cancelled, psycopg asks the server to stop the query and awaits that. The MCP SDK cancels anew at every
+        # await, which would interrupt it. So the query runs shielded, and is cancelled exactly once.
+        fetching = asyncio.create_task(self._fetch(query, parameters))
+        self._running.add(fetching)
+        fetching.add_done_callback(self._running.discard)
         try:
-            return await asyncio.shield(task)
+            return await asyncio.shield(fetching)
         finally:
-            task.cancel()
+            fetching.cancel()
 
     async def _fetch(self, query: bytes, parameters: Sequence[object]) -> bytes:
         async with self._turns:
@@ -66,7 +70,8 @@ class Pool:
                     async with self._connecting:
                         connection = await self._connect()
                 except Unreachable:
-                    # The policy may allow the agent fewer connections than it has calls in flight.
+                    # The policy may allow the agent fewer connections than it has calls in flight. If it has any
+                    # connection, wait for that one instead of failing.
                     if not (self._busy or self._idle):
                         raise
                     if not self._idle:
@@ -87,7 +92,7 @@ class Pool:
     async def _connect(self) -> Connection:
         try:
             connection = await Connection.connect(
-                self.dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl mcp"
+                self._dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl mcp"
             )
         except psycopg.OperationalError as error:
             raise Unreachable(str(error).strip()) from None
@@ -98,7 +103,7 @@ class Pool:
 
 
 def _is_alive(connection: Connection) -> bool:
-    """Costs no round trip. A server that has gone has left its last message, and then the end of the stream."""
+    """Costs no round trip. If the server has gone, the first read gets its last message and the second fails."""
     try:
         connection.pgconn.consume_input()
         connection.pgconn.consume_input()

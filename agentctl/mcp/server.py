@@ -1,4 +1,4 @@
-"""The MCP methods, for either transport and either generation of the protocol."""
+"""The MCP methods that `stdio` and `http` both serve, in either generation of the protocol."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -54,7 +54,8 @@ def build(agent_of: Callable[[Context], Agent]) -> Server[Any]:
         instructions=_GUIDE,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
-        # No argument is mirrored in a header. Left unsaid, the SDK would list the tools before each call to find out.
+        # MCP lets a tool's schema ask for arguments to be repeated in HTTP headers, and none of ours does. Without
+        # this, the SDK would list the tools before each call to find that out.
         get_tool_input_schema=lambda name: None,
     )
     server.middleware = [add_instructions]

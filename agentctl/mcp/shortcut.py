@@ -1,7 +1,6 @@
-"""Answers plain tool calls on stdio without the SDK's dispatcher, which takes about as long as a short query.
-
-It knows nothing of handshakes or versions. It takes a call only once the SDK has answered one in the same envelope,
-and wraps its result as the SDK did then. All else, whatever is malformed included, stays with the SDK.
+"""Answers plain tool calls for `stdio` without the SDK, whose routing takes about as long as a short query.
+It takes a call only once the SDK has answered one with the same protocol metadata (its envelope), and adds to its
+result what the SDK added then. Handshakes, confirms and anything malformed stay with the SDK.
 """
 
 import asyncio
@@ -50,7 +49,7 @@ class Shortcut:
         self._running: dict[asyncio.Task[None], int | str] = {}
 
     async def learn(self, ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
-        """The SDK's middleware."""
+        """Runs as middleware of the SDK, to note the envelope of a call and what the SDK adds to its result."""
         result = await call_next(ctx)
         if ctx.method == "tools/call" and isinstance(result, dict) and "content" in result:
             self._envelope = _envelope((ctx.params or {}).get("_meta") or {})
@@ -60,25 +59,26 @@ class Shortcut:
         return result
 
     def takes(self, line: bytes) -> bool:
+        """Starts to answer the line if it can. If not, the caller must pass the line on to the SDK."""
         try:
             message = _decoder.decode(line)
         except (ValueError, RecursionError):
             return False
         if isinstance(message, _Cancellation):
-            for task, request_id in self._running.items():
-                if request_id == message.params.get("requestId") and not task.cancelling():
-                    task.cancel()
+            for answering, request_id in self._running.items():
+                if request_id == message.params.get("requestId") and not answering.cancelling():
+                    answering.cancel()
             return False
         if message.params.name in consent.CONFIRMS or _envelope(message.params.meta) != self._envelope:
             return False
-        task = asyncio.create_task(self._answer(message))
-        self._running[task] = message.id
-        task.add_done_callback(self._running.pop)
+        answering = asyncio.create_task(self._answer(message))
+        self._running[answering] = message.id
+        answering.add_done_callback(self._running.pop)
         return True
 
     async def close(self) -> None:
-        for task in self._running:
-            task.cancel()
+        for answering in self._running:
+            answering.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
     async def _answer(self, call: _Call) -> None:

@@ -1,4 +1,4 @@
-"""Serves one agent on standard input and output."""
+"""`agentctl mcp`: serves one agent on standard input and output, to the client that started the process."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ async def _open_pipes() -> tuple[asyncio.StreamReader, asyncio.WriteTransport]:
 
 @dataclass
 class _Pipes:
-    """Both streams, on the event loop. The SDK's own hand each read, write and flush to a thread."""
+    """Standard input and output on the event loop. The SDK's own streams are slower: they use a thread each time."""
 
     reader: asyncio.StreamReader
     writer: asyncio.WriteTransport

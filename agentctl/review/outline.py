@@ -92,8 +92,9 @@ def totals(preview: Record) -> str:
 
 
 def warnings(preview: Record) -> list[str]:
-    """Leaves out the warning that the change can't be undone, because undo() says so already."""
-    return [warning["message"] for warning in preview["warnings"] if warning["code"] != "not_undoable"]
+    """A `not_undoable` warning only repeats undo(), and is left out, except for a drop: there it names what is lost."""
+    drops = any(part["verb"] in ("DROP TABLE", "DROP COLUMN") for part in preview["statements"])
+    return [warning["message"] for warning in preview["warnings"] if drops or warning["code"] != "not_undoable"]
 
 
 def undo(preview: Record) -> str:

@@ -1,4 +1,4 @@
-"""An approver's calls, as the terminal and the page both make them."""
+"""The database calls behind an approver's actions, shared by the terminal and the review page."""
 
 import contextlib
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Takes an approver through the queue."""
+"""`agentctl review`: takes an approver through the waiting proposals, and asks what to do with each."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ class Review:
         self._connection, self._agent, self._console = connection, agent, terminal.console()
 
     def run(self, watch: bool) -> None:
-        # Before the first look at the queue, so that nothing can arrive between a look and the wait.
+        # Listen before reading the queue, or a proposal that arrives between the read and the wait would be missed.
         self._connection.execute(f"LISTEN {queue.CHANNEL}")
         seen: set[str] = set()
         is_idle = False
@@ -137,7 +137,7 @@ def _ask(proposal: Record) -> str:
     if sys.platform != "win32" and sys.stdin.isatty():
         import termios
 
-        # What was typed before this preview was drawn is no answer to it.
+        # Discard what was typed before this preview was drawn, so that a stray key can't approve it unseen.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
         answer = click.prompt(", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)).strip().lower()

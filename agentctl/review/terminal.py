@@ -1,4 +1,4 @@
-"""Draws a proposal with rich. Every string becomes Text, so none is read as markup, and long ones fold."""
+"""Draws a proposal's `outline` in a terminal. Each string becomes a rich Text, so that none is read as markup."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -17,7 +17,8 @@ _BLANK_LINES = 2
 
 class Piece(NamedTuple):
     text: str
-    # A mark is our word for something that can't be seen. Right-to-left text must not reorder its neighbours.
+    # A "mark" is our own stand-in for what can't be seen, such as NULL or a control character. "rtl" is right-to-left
+    # text, which is set apart so that it can't reorder its neighbours.
     kind: Literal["plain", "mark", "rtl"] = "plain"
 
 

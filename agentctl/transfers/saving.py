@@ -1,4 +1,4 @@
-"""Writes an export as a file."""
+"""Turns an export into a CSV or xlsx file, for `agentctl export` and for the download on the review page."""
 
 import contextlib
 import csv
@@ -17,7 +17,7 @@ MEDIA_TYPES = {
 }
 _CELL_CHARACTERS = 32_767
 _DATE_FORMATS = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss"}
-_FIRST_DAY = datetime(1900, 3, 1)  # spreadsheets disagree on the days before
+_FIRST_DAY = datetime(1900, 3, 1)  # Excel takes 1900 for a leap year, so programs disagree on earlier days.
 
 
 def as_bytes(export: dict[str, Any], file_format: str, bom: bool) -> bytes:

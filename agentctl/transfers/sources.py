@@ -1,4 +1,4 @@
-"""Reads a file that is to be imported. What its text means is for the database to decide."""
+"""Turns the file given to `agentctl import` into text. What the text means is for the database to decide."""
 
 from dataclasses import dataclass
 from typing import BinaryIO

@@ -1,4 +1,4 @@
-"""Puts the pages together, under headers that let a browser load nothing else."""
+"""Builds the application that `agentctl web` serves: every page, under headers that let a browser load no more."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ def build(dsn: str, site: Site) -> ASGIApp:
     app = Starlette(routes=[*(route for topic in _TOPICS for route in topic.ROUTES), static], lifespan=_lifespan)
     app.state.sessions = Sessions(dsn)
     app.state.is_https = site.url.startswith("https:")
-    # Browsers share cookies among the ports of a host.
+    # Browsers share cookies among the ports of a host, so the name holds the port to keep two servers apart.
     app.state.cookie_name = f"{'__Host-' * app.state.is_https}countersign-{site.listener.getsockname()[1]}"
 
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:

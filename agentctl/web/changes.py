@@ -1,4 +1,4 @@
-"""Recent changes, and their undo."""
+"""The page on which approvers see recent changes and undo them."""
 
 from starlette.responses import Response
 

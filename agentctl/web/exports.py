@@ -1,4 +1,4 @@
-"""The link of an export, and the approvers' list of exports. The database decides who gets which, and until when."""
+"""The pages that download and list exports. The database decides who gets which, and until when."""
 
 from starlette.responses import Response
 

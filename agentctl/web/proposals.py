@@ -1,4 +1,4 @@
-"""The queue, and the decisions on a proposal."""
+"""The pages on which approvers see the waiting proposals and decide them."""
 
 from urllib.parse import quote
 
@@ -31,7 +31,7 @@ def _show(visit: Visit) -> Response:
     try:
         proposal = queue.look(visit.connection, pending_id, query.get("preview"))
     except Problem as problem:
-        # One whose preview can't be shown must still be open to rejection.
+        # A proposal whose preview can't be shown still gets a page, so that the approver can reject it.
         listed = next((other for other in waiting if other["pending_id"] == pending_id), None)
         if listed is None:
             raise

@@ -1,4 +1,4 @@
-"""Who is signed in. A session is an open connection, so the password is used once and not kept."""
+"""Who is signed in to the review page. A session is an open connection, so the password need not be kept."""
 
 import hmac
 import secrets
@@ -15,7 +15,7 @@ IDLE_SECONDS = 30 * 60
 LONGEST_SECONDS = 12 * 3600
 PER_ROLE = 5
 
-# No name is looked up in the schema, which a role might not be allowed to use.
+# Reads the catalog, because naming the views would raise an error for a role that may not use their schema.
 _RIGHTS = """
 SELECT c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE n.nspname = 'countersign' AND c.relname IN ('pending_proposals', 'ai_usage_summary')
@@ -89,7 +89,8 @@ class Sessions:
 
     def _connect(self, role: str, password: str) -> Connection:
         wrong = Problem("PostgreSQL did not accept that role and password.")
-        # libpq would fill in either from this server's environment, and a NUL would cut off the host as well.
+        # libpq would fill in an empty role or password from this server's environment. A NUL would end the connection
+        # string early, and so drop the host.
         if not role or not password or "\0" in role + password:
             raise wrong
         try:

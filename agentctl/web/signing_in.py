@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""The pages for signing in and out, with a PostgreSQL role and its password."""
 
 import re
 
@@ -24,7 +24,7 @@ def _sign_in(visit: Visit) -> Response:
     visit.sessions.sign_out(visit.cookie)
     visit.found = None
     try:
-        # A new cookie, so that one planted beforehand is worth nothing.
+        # Signing in gives a new cookie, so that one which an attacker set in the browser beforehand opens nothing.
         visit.cookie = visit.sessions.sign_in(role, visit.form.get("password", ""))
     except Problem as problem:
         notice = Notice("bad", [line for line in (str(problem), problem.hint) if line])

@@ -1,4 +1,4 @@
-"""Each agent's calls by hour."""
+"""The page on which approvers and analysts see each agent's calls by hour."""
 
 import itertools
 from datetime import datetime, timedelta
