@@ -74,6 +74,11 @@ def test_a_wrongly_declared_size_loses_no_cell():
     assert text_of(content).splitlines() == ["a,b", "1,2"]
 
 
+def test_strict_open_xml_is_read_like_any_xlsx():
+    usual = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/"
+    assert text_of(rewritten(xlsx(["a", 1]), usual, rb"purl.oclc.org/ooxml/\1/")) == "a,1\r\n"
+
+
 def test_a_formula_needs_a_result_which_may_be_the_empty_text():
     content = xlsx(["a"], edit=lambda book, sheet: sheet.write_formula("B1", '=""', None, ""))
     assert text_of(rewritten(content, rb'<c r="B1"', b'<c r="B1" t="str"')) == "a\r\n"
