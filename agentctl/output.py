@@ -1,4 +1,4 @@
-"""Prints to a terminal. Whatever comes from the database stays text."""
+"""Prints the commands' results. Control characters are spelled out, so stored text can't drive the terminal."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -41,6 +41,15 @@ def _json_escape(character: str) -> str:
 
 def print_json(data: Any, indent: int = 2) -> None:
     click.echo(as_json(data, indent))
+
+
+def show(reply: Any, as_json: bool, *lines: str) -> None:
+    """Prints a command's result: the reply for --json, else the lines. A line break inside a line is spelled out."""
+    if as_json:
+        print_json(reply)
+    else:
+        for line in lines:
+            click.echo(inert(line))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,4 +1,4 @@
-"""mcp and web."""
+"""The commands that start a server: `mcp` for agents, and `web` for people."""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +68,3 @@ def web(dsn: str | None, host: str, port: int, public_url: str | None) -> None:
     app = build(resolve_dsn(dsn), site)
     output.say(f"The review page is at {site.url}")
     serving.server(app, site).run([site.listener])
-
-
-COMMANDS = [mcp, web]

@@ -1,4 +1,4 @@
-"""Calls the toolkit's functions as one agent. Every outcome is a reply, in the functions' own JSON."""
+"""Turns an MCP tool call into a call of the SQL function, as one agent. Even a failure comes back as a JSON reply."""
 
 import functools
 from collections.abc import Mapping
@@ -8,21 +8,21 @@ import msgspec
 import psycopg
 from psycopg import sql
 
-from agentctl.database import Problem, exact_loads
+from agentctl.database import Problem, Record, exact_loads, message_of
 from agentctl.mcp import arguments
 from agentctl.mcp.pool import Pool, Unreachable
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
 from countersign.registry import REGISTRY
 
-Record = dict[str, Any]
 _NOT_AN_AGENT = "Use the URL that agentctl key create printed. Any other login would give a model that role's rights."
 
 
 class Agent:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        # A tool that is not listed now is still called, so that the database logs the attempt and says why not.
+        # Starts with every tool, also those that this agent is not offered. A call of one then reaches the database,
+        # which logs the attempt and says why it is refused.
         self._known: dict[str, Record] = {name: tool.listing() for name, tool in REGISTRY.tools.items()}
 
     async def introduce(self) -> None:
@@ -70,14 +70,10 @@ class Agent:
                 "unavailable", f"Nothing was sent: {error}", "Try again shortly, or tell your person."
             ) from None
         except psycopg.DataError as error:
-            raise Refusal("invalid_argument", _message(error), "Correct the argument.") from None
+            raise Refusal("invalid_argument", message_of(error), "Correct the argument.") from None
         except psycopg.Error as error:
             hint = "The call may have taken effect. list_proposals shows that, and a confirm or undo is safe to repeat."
-            raise Refusal("unavailable", _message(error), hint) from None
-
-
-def _message(error: psycopg.Error) -> str:
-    return error.diag.message_primary or str(error).strip()
+            raise Refusal("unavailable", message_of(error), hint) from None
 
 
 @functools.lru_cache(maxsize=256)

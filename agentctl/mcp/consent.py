@@ -1,4 +1,6 @@
-"""Asks the agent's person before a confirm. A client can answer by itself, so this never stands in for an approver."""
+"""Has the MCP client ask the agent's person before `server` passes on a confirm. A client can answer by itself, so
+this never stands in for an approver.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,9 +11,9 @@ from mcp.server import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from agentctl.database import exact_loads
+from agentctl.database import Record, exact_loads
 from agentctl.mcp import replies
-from agentctl.mcp.agent import Agent, Record
+from agentctl.mcp.agent import Agent
 from agentctl.review import outline, text
 from countersign.calls.refusals import Refusal
 

@@ -1,12 +1,11 @@
-"""An approver's calls, as the terminal and the page both make them."""
+"""The database calls behind an approver's actions, shared by the terminal and the review page."""
 
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
 from agentctl import database
-from agentctl.database import Connection, Problem
-from agentctl.review.outline import Record
+from agentctl.database import Connection, Problem, Record
 
 CHANNEL = "countersign_proposals"
 

@@ -1,4 +1,4 @@
-"""Draws a proposal with rich. Every string becomes Text, so none is read as markup, and long ones fold."""
+"""Draws a proposal's `outline` in a terminal. Each string becomes a rich Text, so that none is read as markup."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +10,8 @@ from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 
+from agentctl.database import Record
 from agentctl.review import outline, text
-from agentctl.review.outline import Record
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red"}
 _OLD, _NEW = "red strike", "green"

@@ -1,4 +1,4 @@
-"""Each agent's calls by hour."""
+"""The page on which approvers and analysts see each agent's calls by hour."""
 
 import itertools
 from datetime import datetime, timedelta
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from agentctl import database
-from agentctl.review.outline import Record
+from agentctl.database import Record
 from agentctl.web.pages import Visit, page
 
 _SPANS = {"24": "24 hours", "72": "3 days", "168": "7 days"}

@@ -1,1 +1,0 @@
-"""The one background process: it delivers messages, runs automations and applies retention."""
