@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from tests.harness import in_background, ok, refused
-from tests.integration.messages.conftest import ADA, PHONE, delivery, draft, messenger, release
+from tests.integration.messages.support import ADA, PHONE, delivery, draft, messenger, release
 
 OTHER_AGENT = '[agents.other]\nperson = "alice"\nwrite = "confirm"\nmessages = ["email"]\napprovers = ["erin"]'
 

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from tests.harness import ok, refused
-from tests.integration.messages.conftest import ADA, PHONE, delivery, draft, messenger, release
+from tests.integration.messages.support import ADA, PHONE, delivery, draft, messenger, release
 
 LONDON, BERLIN = "+442079460123", "+4915123456789"
 

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from tests.harness import in_background, ok
-from tests.integration.messages.conftest import PHONE, delivery, draft, make_due, messenger, release
+from tests.integration.messages.support import PHONE, delivery, draft, make_due, messenger, release
 
 
 def claim(session):

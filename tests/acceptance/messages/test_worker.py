@@ -12,8 +12,9 @@ from click.testing import CliRunner
 
 from agentctl.cli import agentctl
 from devtools.server import Server
+from tests.acceptance.messages.conftest import work_once
 from tests.harness import ROLES, Database, Session, ok, wait_until
-from tests.integration.messages.conftest import PHONE, delivery, draft, messenger, release, work_once
+from tests.integration.messages.support import PHONE, delivery, draft, messenger, release
 from tests.integration.saved.support import publish, time_passes
 
 

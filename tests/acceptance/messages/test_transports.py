@@ -9,16 +9,8 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 
 from agentctl.database import Problem
-from tests.integration.messages.conftest import (
-    ADA,
-    PHONE,
-    MailServer,
-    delivery,
-    make_due,
-    messenger,
-    release,
-    work_once,
-)
+from tests.acceptance.messages.conftest import MailServer, work_once
+from tests.integration.messages.support import ADA, PHONE, delivery, make_due, messenger, release
 
 
 def test_subject_and_body_arrive_as_they_were_written_and_add_nothing(db, mail, work):
