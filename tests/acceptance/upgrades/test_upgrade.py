@@ -1,0 +1,185 @@
+"""After `agentctl install` over a released version, all that was stored under that version is there and works."""
+
+import json
+import subprocess
+
+import psycopg
+import pytest
+from psycopg.types.json import Jsonb
+
+from tests.acceptance.upgrades import releases
+from tests.acceptance.upgrades.history import CHANGES, OPTED_OUT, run_schedules
+from tests.acceptance.upgrades.readings import lasting, pending_id
+from tests.harness import ok, refused
+
+
+def test_the_schema_equals_a_fresh_installs(upgrade, fresh_schema):
+    differences = [f"only after the upgrade: {entry}" for entry in sorted(upgrade.schema - fresh_schema)]
+    differences += [f"only in a fresh install: {entry}" for entry in sorted(fresh_schema - upgrade.schema)]
+    assert not differences, "\n".join(differences)
+
+
+def test_the_doctor_finds_no_problem(upgrade):
+    findings = [finding for check in json.loads(upgrade.doctor.stdout)["checks"] for finding in check["findings"]]
+    assert (upgrade.doctor.returncode, [each for each in findings if each["level"] == "problem"]) == (0, [])
+
+
+def test_the_same_policy_changes_nothing(upgrade):
+    assert ok(upgrade.login("postgres").apply_policy(upgrade.history.policy))["changes"] == []
+
+
+def test_the_applications_rows_and_the_switches_are_untouched(upgrade):
+    assert upgrade.after.contents == upgrade.before.contents
+    assert lasting(upgrade.after.switches, upgrade.before.switches) == upgrade.before.switches
+
+
+def test_every_view_keeps_its_rows(upgrade):
+    alerts = {alert["kind"] for alert in upgrade.before.views["alerts"]}
+    assert alerts == {"bulk_delete", "outside_hours", "sensitive_change", "refusals"}
+    # message_facts is what the view messages is made from, and no user may read it.
+    for view in upgrade.before.views.keys() - {"message_facts"}:
+        old = upgrade.before.views[view]
+        assert old, f"history.py stores nothing that shows in {view}"
+        new = [lasting(row, old[0]) for row in upgrade.after.views[view]]
+        assert [row for row in old if lasting(row, old[0]) not in new] == [], view
+
+
+def test_all_that_was_stored_reads_as_before(upgrade):
+    for name, old in upgrade.before.replies.items():
+        assert lasting(upgrade.after.replies[name], old) == lasting(old), name
+
+
+def test_old_keys_work_and_a_revoked_one_stays_revoked(upgrade):
+    for name in upgrade.db.urls.keys() - {"revoked"}:
+        assert ok(upgrade.login(name).whoami())["agent"] == name
+        assert upgrade.login(name).rows("SELECT 1") == [[1]]
+    with pytest.raises(psycopg.OperationalError, match="password authentication failed|not permitted to log in"):
+        upgrade.login("revoked")
+
+
+def test_scopes_hold(upgrade):
+    seller = upgrade.login("seller")
+    assert seller.rows("SELECT id, with_tax(10) FROM customer ORDER BY id") == [[1, 12], [3, 12]]
+    for sql in ("SELECT email FROM customer", "SELECT password_hash FROM customer", "TABLE payroll"):
+        refused(seller.run_sql(sql), "out_of_scope")
+    refused(seller.propose("DELETE FROM product"), "out_of_scope")
+
+
+@pytest.mark.parametrize(
+    ("kind", "query", "rows"),
+    [
+        ("write", "SELECT price::text FROM product WHERE id = 3", [("5.40",)]),
+        (
+            "import",
+            "SELECT name, price::text FROM product WHERE name IN ('Teapot', 'Strainer') ORDER BY 1",
+            [("Strainer", "3"), ("Teapot", "35.50")],
+        ),
+        (
+            "process",
+            "SELECT reason FROM refund JOIN countersign.tasks ON title = 'Check order 6' WHERE order_id = 6",
+            [("Cold",)],
+        ),
+        ("task", "SELECT goods_returned FROM refund WHERE order_id = 5", [(True,)]),
+        (
+            "undo",
+            "SELECT position, weight FROM order_line WHERE order_id = 3 ORDER BY 1",
+            [(1, 0.1 * 3), (2, 0.1 * 3 * 2)],
+        ),
+        ("publish", "SELECT published_version FROM countersign.saved_queries WHERE name = 'answer'", [(1,)]),
+    ],
+    ids=["write", "import", "process", "task", "undo", "publish"],
+)
+def test_an_approver_commits_a_waiting_proposal_on_its_old_preview(upgrade, kind, query, rows):
+    proposal, admin, carol = upgrade.history.waiting[kind], upgrade.login("postgres"), upgrade.login("carol")
+    old_preview = upgrade.before.replies[f"waiting {kind}"]["preview"]["preview_id"]
+    assert admin.all(query) != rows
+    ok(carol.approve_write(proposal["pending_id"], old_preview))
+    assert admin.all(query) == rows
+    assert carol.check_proposal(proposal["pending_id"])["state"] == "committed"
+
+
+def test_an_agent_confirms_a_write_with_the_clock_of_its_old_preview(upgrade):
+    proposal, seller = upgrade.history.waiting["unconfirmed write"], upgrade.login("seller")
+    ok(seller.confirm_write(proposal["pending_id"]))
+    previewed = proposal["statements"][0]["rows"][0]["after"]["name"]
+    assert seller.rows("SELECT name FROM customer WHERE id = 3") == [[previewed]]
+
+
+def test_a_proposal_whose_dry_run_was_held_can_be_run_and_approved(upgrade):
+    ok(upgrade.login("carol").approve(upgrade.history.waiting["held write"]))
+    assert upgrade.login("reader").rows("SELECT words FROM notice") == [["Closed"]]
+
+
+def test_a_waiting_build_commits_and_old_builds_and_files_are_still_the_agents(upgrade):
+    builder = upgrade.login("builder")
+    assert ok(builder.confirm_write(upgrade.history.waiting["build"]["pending_id"]))["built"] == ["work.reorder"]
+    imported = ok(builder.import_file("work.total", "counts.csv", []))
+    assert imported["statements"][0]["rows"][0]["after"] == {"orders": 1234}
+    ok(builder.propose_build("Tidy up", "ALTER TABLE payroll DROP note"))
+
+
+def test_messages_go_on_from_where_they_were(upgrade):
+    courier, admin = upgrade.login("courier"), upgrade.login("postgres")
+    draft = pending_id(upgrade.history.waiting["message"])
+    ok(courier.confirm_send(draft))
+    claims = [admin.claim_message(["email", "sms"])["message"] for _ in range(3)]
+    assert [claim and (claim["message_id"], claim["recipient"], claim["body"]) for claim in claims] == [
+        (upgrade.history.messages["queued"]["message_id"], "+4915123456780", "Grüße, your tea is here."),
+        (draft, "cleo@example.com", "Come by."),
+        None,
+    ]
+    assert "opted out" in refused(courier.draft_message("sms", OPTED_OUT, "Hello"), "not_permitted")["message"]
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_an_old_change_is_undone_exactly(upgrade, name):
+    (agent, query), admin = CHANGES[name], upgrade.login("postgres")
+    assert admin.all(query) != upgrade.history.rows_before[name]
+    undo = ok(upgrade.login(agent).undo_write(upgrade.history.changes[name]["undo_id"]))
+    if agent == "clerk":
+        ok(upgrade.login("carol").approve(undo))
+    assert admin.all(query) == upgrade.history.rows_before[name]
+
+
+def test_what_was_done_or_erased_stays_so(upgrade):
+    seller, admin, changes = upgrade.login("seller"), upgrade.login("postgres"), upgrade.history.changes
+    products = admin.all("TABLE product ORDER BY id")
+    # Whatever these repeats answer, which depends on the tests that ran before, they must not write again.
+    seller.confirm_write(changes["import"]["pending_id"], True)
+    seller.confirm_write(changes["undone"]["pending_id"], True)
+    assert ok(seller.undo_write(changes["undone"]["undo_id"]))["state"] == "undone"
+    refused(seller.undo_write(changes["forgotten"]["undo_id"]), "not_undoable")
+    assert admin.all("TABLE product ORDER BY id") == products
+    refused(seller.fetch_export(upgrade.history.exports["revoked"]["export_id"]), "not_found")
+
+
+def test_published_queries_run(upgrade):
+    builder = upgrade.login("builder")
+    assert ok(builder.run_report("one_order", Jsonb({"id": 6})))["rows"] == [[6]]
+    assert ok(builder.refresh_pipeline("totals"))["replaced"] == 1
+    assert run_schedules(upgrade.login("postgres"))["ok"]
+    assert [run["result"]["rows"] for run in builder.list_runs("daily")["runs"]] == [[[1]], [[1]]]
+
+
+@pytest.mark.parametrize("who", ["agent", "approver", "administrator"])
+def test_a_connection_that_was_open_goes_on_or_is_told_to_reconnect(upgrade, who):
+    db, waiting = upgrade.db, upgrade.history.waiting["write"]["pending_id"]
+    session, call = {
+        "agent": (upgrade.old_login("seller"), lambda session: session.run_sql("SELECT name FROM customer")),
+        "approver": (upgrade.old_login("carol"), lambda session: session.show_proposal(waiting)),
+        "administrator": (db, lambda session: session.apply_policy(upgrade.history.policy, True)),
+    }[who]
+    try:
+        error = call(session).get("error")
+    except psycopg.Error as raised:  # the administrator's functions raise their refusals
+        error = {"message": raised.diag.message_primary, "hint": raised.diag.message_hint}
+    if error:
+        assert "reconnect" in f"{error['message']} {error['hint']}".lower(), error
+        session = db.another(session)
+    ok(call(session))
+
+
+def test_a_checkout_without_the_release_fails_and_says_how_to_get_it(tmp_path):
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    with pytest.raises(pytest.fail.Exception, match="git fetch --unshallow"):
+        releases.unpack(releases.RELEASES[0], tmp_path, repository=tmp_path)
