@@ -1,1 +1,1 @@
-"""The package that PostgreSQL's own Python imports. docs/architecture.md has a map of it."""
+"""Countersign's engine. Begin with engine.py; docs/architecture.md has a map and a glossary."""

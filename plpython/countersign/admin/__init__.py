@@ -1,1 +1,1 @@
-"""What a superuser does. Unlike the doors, it works in the caller's own transaction."""
+"""What an administrator does. Unlike a call, it works in its caller's own transaction. operations.py is the way in."""

@@ -1,4 +1,4 @@
-"""Makes the database match a policy."""
+"""Makes the database match a policy: compares wanted.py's state with the current one, and enacts the difference."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Follows foreign keys to every table that a write can reach."""
+"""Follows foreign keys to every table that a write can reach, so that arming.py can capture those too."""
 
 from collections import defaultdict
 from collections.abc import Iterable

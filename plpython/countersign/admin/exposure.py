@@ -1,4 +1,4 @@
-"""What an agent's login can reach without going through Countersign."""
+"""What an agent's login can reach without going through Countersign. The doctor and create_key report it."""
 
 from countersign.db.session import Session
 

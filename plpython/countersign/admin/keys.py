@@ -1,4 +1,4 @@
-"""An agent's key is the password of its login."""
+"""Creates and revokes keys. An agent's key is the password of its login."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""Makes, grants to and drops the roles behind an agent."""
+"""Makes, grants to and drops the roles behind an agent, as apply.py directs."""
 
 from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant

@@ -1,4 +1,4 @@
-"""What a policy asks for, what the database has, and the difference in words."""
+"""What a policy comes to once it is resolved, and that state as the database has it now."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence

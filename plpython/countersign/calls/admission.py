@@ -1,4 +1,4 @@
-"""Decides whether a call may go on: key, switches, permission and budget."""
+"""The engine's first check: whether this caller may use this tool now, by its key, the switches and the policy."""
 
 from countersign.calls import budgets
 from countersign.calls.call import Call

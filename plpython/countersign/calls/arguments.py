@@ -1,4 +1,4 @@
-"""Turns the bytes that a door received into a handler's arguments."""
+"""Turns the text that the host received into a handler's arguments, and refuses what is missing or too large."""
 
 import json
 import uuid

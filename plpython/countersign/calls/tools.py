@@ -1,4 +1,4 @@
-"""What is declared of a tool."""
+"""How a tool is declared. Its SQL function, its entry in list_tools and its reference all follow from that."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

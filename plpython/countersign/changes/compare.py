@@ -20,7 +20,7 @@ Filled = dict[Cell, list[str | None]]
 
 @dataclass
 class _Written:
-    """What one run wrote to a column that its statement leaves open."""
+    """What one run wrote to an open column: one that the statement gives no value of its own."""
 
     temporal: bool
     mixed: bool  # some of the values are the statement's constants
@@ -29,7 +29,7 @@ class _Written:
     sources: Counter[str] = field(default_factory=Counter)  # the rows that it was written over
 
     def is_fixed(self, value: str | None) -> bool:
-        """Of a value that both runs wrote. A clock does not give the same fraction of a second twice."""
+        """Whether a value that both runs wrote is a constant. A clock would not give the same microsecond twice."""
         if self.action:
             return value in self.action.given or (self.temporal and "." in (value or ""))
         return self.mixed
@@ -76,7 +76,8 @@ def _open_cells(outcome: Outcome) -> dict[Cell, _Written]:
 def _open_cell(statement: Statement, delta: Delta, name: str) -> _Written:
     column = delta.table.by_name[name]
     if isinstance(statement, Action):
-        # All of an action's columns are open. A due date is worth showing, and holds for the day.
+        # Nothing tells which columns an action sets itself, so any may be filled. A plain date is no clock, though:
+        # it is often a due date, which the reader should see, and it stays the same all day.
         return _Written(column.temporal and column.type != "date", False, statement)
     return _Written(column.temporal, any((delta.event, name) in target.mixed for target in statement.targets), None)
 
@@ -144,7 +145,7 @@ def changed(statement: Statement, delta: Delta) -> list[str]:
 
 
 def fingerprint(outcome: Outcome) -> str:
-    """Of a masked outcome."""
+    """A digest of all that a commit is held to. mask() must have been called on the outcome."""
     rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome)))
     side_effects = sorted((table, events.total()) for table, events in outcome.side_effects.items())
     return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects])).hexdigest()
@@ -169,7 +170,7 @@ def _canonical(outcome: Outcome) -> list[Any]:
         for delta in effect.deltas:
             table = delta.table
             if delta.origin == "trigger":
-                # A trigger may do the statement's work in its stead, as for a soft delete.
+                # A trigger may do the statement's work in its place, as for a soft delete. Then its rows count.
                 if delta.subject.oid in targets and delta.old and delta.old.place not in own_places:
                     rows.append((index, table.name, _cells(delta.old, {}, table.key)))
                 continue

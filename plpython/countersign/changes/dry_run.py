@@ -1,5 +1,6 @@
-"""The dry run: runs a proposal twice, rehearses its undo, and gives a preview with the terms that a commit is held
-to.
+"""The dry run of a row change: runs the statements twice, rehearses their undo, and rolls all of it back.
+
+What differs between the two runs is either filled at confirm (compare.py), or makes the proposal not repeatable.
 """
 
 from typing import Any

@@ -129,14 +129,16 @@ class Ledger:
 
 
 def _mark_cascades(events: list[Delta], tallied: int, targets: Targets) -> None:
-    """Cascades start only once the statement's own rows are all queued, so those come first.
+    """Tells cascaded rows from the statement's own, of which tally() in SQL has counted `tallied`.
 
-    A move between partitions is tallied once more than it is captured, for an UPDATE of the root that never fires.
+    PostgreSQL queues all the statement's own rows before any cascade starts, so they are the first that many. But a
+    row that moves between partitions is counted once more than it is captured, which `moves` allows for.
     """
     moves, written = 0, set[int]()
     last = None
     for event in (event for event in events if event.origin != "trigger"):
-        # Of a MERGE, what looks like a move may be none. So a row is in doubt only if a key could have reached it.
+        # In a MERGE, a delete and an insert can look like a move. Where that leaves the count in doubt, a row is taken
+        # for a cascade only if a foreign key could have reached it.
         if tallied <= 0 or (tallied <= moves and event.old and _follows(event.table, written)):
             event.origin, event.cascaded, tallied = "cascade", True, 0
             continue

@@ -1,4 +1,4 @@
-"""Runs a proposal's statements, and holds what they wrote against the scope."""
+"""Runs a proposal's statements and holds what they wrote against the scope. The dry run and the commit both do this."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

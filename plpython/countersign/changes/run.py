@@ -1,4 +1,4 @@
-"""One transaction in which statements run as the person, and keep to the rows that the agent may see."""
+"""One run of statements as the person: collects the rows that each wrote, and keeps to those the agent may see."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

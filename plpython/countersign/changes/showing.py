@@ -1,4 +1,4 @@
-"""Shows an outcome as the agent's scope allows."""
+"""Turns what a dry run did into the fields of a preview, leaving out whatever the scope withholds."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ _PAST = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 
 
 def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]) -> Reply:
-    """Of a masked outcome, with every row."""
+    """With every row. compare.mask() must have been called on the outcome."""
     statements, cascades, warnings = [], [], []
     for number, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True), 1):
         own: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = {}

@@ -1,4 +1,7 @@
-"""What is stored of a change so that it can be undone. No oid is kept in JSON, where a restore would leave it stale."""
+"""What is stored of a committed change so that it can be undone, and whether that still fits its tables.
+
+No oid is kept in JSON, where a dump and restore would leave it stale.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -107,7 +110,7 @@ def take(outcome: Outcome, to_store: bool) -> Change:
             if old and new and delta.origin != "trigger" and not names.issuperset(delta.written):
                 linked = {name for key in delta.table.foreign_keys for name in key.columns} if delta.cascaded else set()
                 own = (compare.assigned(statement, delta) | linked).intersection(delta.written)
-                # An action's source names its stamps as well.
+                # An action's source also mentions the columns that it only stamps, and those don't count as set.
                 names |= own if statement.targets else own - delta.new_masks.keys()
             change.snapshots.append(snapshot)
     return change

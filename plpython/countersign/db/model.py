@@ -1,4 +1,4 @@
-"""What the database tells the door about agents and tables."""
+"""Agents, scopes and tables as the SQL entry points describe them."""
 
 from functools import cached_property
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one kind of error that administration raises."""
+"""The one kind of error that a policy or an administrative operation raises, and how it names a key."""
 
 import json
 import re

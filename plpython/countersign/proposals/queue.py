@@ -1,4 +1,4 @@
-"""Stored proposals, as their handlers see them."""
+"""The stored proposals: adding one to the queue, finding and locking it, and closing it with a decision."""
 
 import uuid
 from typing import Any

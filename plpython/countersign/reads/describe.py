@@ -1,4 +1,4 @@
-"""describe_schema."""
+"""describe_schema: the tables and columns of an agent's scope, and what it may do with each."""
 
 from typing import Any
 

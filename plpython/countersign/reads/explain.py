@@ -1,4 +1,4 @@
-"""explain_sql."""
+"""explain_sql: a SELECT's plan, reduced to an outline wherever its details would tell of what is withheld."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""run_sql."""
+"""run_sql, and the way of every read: check it as the scope role, then run it as the person."""
 
 import msgspec
 

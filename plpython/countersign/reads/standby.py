@@ -1,4 +1,4 @@
-"""Finds a standby that has replayed all that was committed before this call."""
+"""For an agent whose policy names a standby: finds out whether that has replayed all that came before this call."""
 
 import contextlib
 import dataclasses

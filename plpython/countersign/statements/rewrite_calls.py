@@ -28,7 +28,7 @@ def rewrite(edits: Edits, facts: Facts, resolved: Resolved) -> None:
 
 
 def _keep_whole(edits: Edits, node: Node, clause: Node, names_its_columns: bool) -> None:
-    """Beside a second function, one of no columns, it is not inlined."""
+    """The planner inlines only a function that stands alone, so this adds a second one that gives no columns."""
     source, last = edits.source, edits.source.end_of_call(node["location"])
     edits.insert(node["location"], "", check=" ROWS FROM (")
     edits.insert(source.tokens[last].end, "", check=", pg_catalog.unnest(NULL::countersign_scope.nothing[]))")

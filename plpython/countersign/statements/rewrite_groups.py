@@ -32,7 +32,7 @@ def _extend(edits: Edits, select: Node, resolved: Resolved) -> None:
     }
     grouped = dict(_grouped(select, {name for entry in tables.values() for name in entry.read}))
     used = set(_outside_aggregates([select.get(clause) for clause in _AFTER_GROUPING]))
-    # Such a column is null in some groups, and must stay so.
+    # A column of a grouping set is null in some groups. Grouping by it outright would change that.
     in_sets = {_name(column) for item in select["groupClause"] for column in descendants(item, "ColumnRef")}
     for table, entry in tables.items():
         positions = [grouped.get((table, name), grouped.get((name,))) for name in entry.key]

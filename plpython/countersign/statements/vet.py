@@ -36,7 +36,7 @@ _REFUSED = {
     "CurrentOfExpr": ("WHERE CURRENT OF needs a cursor.", "Name the rows in the WHERE clause."),
     "ParamRef": ("Parameters such as $1 have no values here.", "Write the values into the SQL."),
 }
-# These read the catalogs on their way in or out.
+# Converting a value of these types to or from text reads the catalogs.
 CATALOG_TYPES = re.compile(r"_?(reg(class|collation|namespace|oper|operator|proc|procedure|role|type)|aclitem)")
 
 
@@ -68,7 +68,7 @@ def vet(tree: Node, server_version: int) -> Facts:
         if kind[:1].isupper():
             _allow(kind, server_version)
         else:
-            # A field that can hold only one type is written without it.
+            # The parser leaves out a node's type where its field can hold only one, so the type is told by its fields.
             kind, node = "SelectStmt" if "limitOption" in item else "TypeName" if "typemod" in item else "", item
         _note(facts, kind, node, ctes)
         if "withClause" in node:

@@ -57,9 +57,10 @@ def test_an_upgrade_equals_a_fresh_install_and_keeps_what_was_stored(new_db, tmp
     fresh, upgraded = new_db().install(), new_db()
     for folder in ("sql", "migrations"):
         shutil.copytree(assembly.ROOT / folder, tmp_path / folder)
-    (tmp_path / "sql" / "70_older.sql").write_text("CREATE FUNCTION countersign.older() RETURNS int RETURN 1;")
-    (tmp_path / "sql" / "99_older.sql").write_text(
-        "GRANT SELECT ON countersign.snapshots TO {{prefix}}_analysts; CREATE POLICY older ON "
+    (tmp_path / "sql" / "admin" / "older.sql").write_text("CREATE FUNCTION countersign.older() RETURNS int RETURN 1;")
+    grants = tmp_path / "sql" / "grants.sql"
+    grants.write_text(
+        grants.read_text() + "GRANT SELECT ON countersign.snapshots TO {{prefix}}_analysts; CREATE POLICY older ON "
         "countersign.snapshots USING (true);"
     )
     with monkeypatch.context() as patch:

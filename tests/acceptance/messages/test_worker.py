@@ -84,11 +84,12 @@ def test_the_worker_runs_every_automation_that_is_due(db):
 
 def test_a_job_that_fails_holds_up_no_other_and_fails_the_run(db, gateway):
     message_id = release(messenger(db), PHONE)
-    db.execute("CREATE FUNCTION countersign_private.maintain_badly() RETURNS jsonb RETURN to_jsonb(1 / 0)")
+    upkeep = db.value("SELECT pg_get_functiondef('countersign_private.maintain_exports'::regproc)")
+    db.execute("CREATE OR REPLACE FUNCTION countersign_private.maintain_exports() RETURNS jsonb RETURN to_jsonb(1 / 0)")
     try:
         result = CliRunner().invoke(agentctl, ["worker", "--once", "--dsn", db.dsn, "--sms-url", gateway.url])
     finally:
-        db.execute("DROP FUNCTION countersign_private.maintain_badly")
+        db.execute(upkeep)
     assert (result.exit_code, result.output.count("division by zero")) == (1, 1)
     assert delivery(db, message_id) == "sent"
 

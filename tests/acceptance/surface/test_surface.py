@@ -8,8 +8,8 @@ from tests.acceptance.surface import survey
 LIST = Path(__file__).with_name("surface.txt")
 
 
-def test_the_public_surface_is_the_one_checked_in(db):
-    listed, found = set(LIST.read_text().splitlines()), survey.everything(db)
+def test_the_public_surface_is_the_one_checked_in(new_db):
+    listed, found = set(LIST.read_text().splitlines()), survey.everything(new_db().install())
     if os.environ.get("UPDATE_SURFACE"):
         # Only ever adds. What has been released stays, so that an update can't hide a loss.
         listed |= found

@@ -13,7 +13,7 @@ from tests.integration.calls.conftest import done, finish
 
 ENDLESS = "SELECT count(*) FROM generate_series(1, 3000) a, generate_series(1, 3000) b, generate_series(1, 3000) c"
 WORKERS = "FROM pg_stat_activity WHERE usename = countersign_private.role_name('worker')"
-RUNNING = f"SELECT count(*) {WORKERS} AND state = 'active' AND query LIKE '%worker.run%'"
+RUNNING = f"SELECT count(*) {WORKERS} AND state = 'active' AND query LIKE '%worker.use_runner%'"
 
 
 def test_bad_sql_is_a_logged_refusal(jobs):
@@ -55,9 +55,9 @@ def test_null_arguments_are_a_logged_refusal(jobs):
     bot = jobs.bot(agent='actions = ["act"]\nmessages = ["email"]\nbuild_schema = "work"\nsaved_queries = ["report"]')
     carol = jobs.login("carol")
     tools = [tool for tool in REGISTRY.tools.values() if any(argument.default is None for argument in tool.arguments)]
-    tools = [tool for tool in tools if tool.agents != "none" or tool.approvers]
+    tools = [tool for tool in tools if tool.access.agents != "none" or tool.access.approvers]
     for tool in tools:
-        caller = carol if tool.agents == "none" else bot
+        caller = carol if tool.access.agents == "none" else bot
         refused(getattr(caller, tool.name)(*[None] * len(tool.arguments)), "invalid_argument")
     assert jobs.usage("tool, result") == [(tool.name, "invalid") for tool in tools]
 

@@ -1,4 +1,4 @@
-"""Writes the SQL that takes rows from what they are to what they were."""
+"""Writes the SQL that takes rows from what they are to what they were, for reversal.py to run."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -18,7 +18,7 @@ from countersign.db.model import Table
 class Matcher:
     def __init__(self, run: Run, change: Change, residue: Residue) -> None:
         self._run, self._change, self._residue = run, change, residue
-        # Those of the statement at hand, and then those already restored, which its triggers may disturb.
+        # The rows of the statement being reversed; then those already restored, which its triggers may disturb.
         self.rows: list[Tracked] = []
         self._refilled: set[int] = set()
 
@@ -36,7 +36,7 @@ class Matcher:
         return own
 
     def columns(self, table: Table) -> list[str]:
-        """By which a row is recognised: the key; or, with none, all that no trigger stamps."""
+        """The columns by which a row is recognised: its key or, with none, all that no trigger stamps."""
         if table.key:
             return table.key
         unsteady = self._change.stamps[table.oid] | self._residue.columns[table.name]
@@ -57,13 +57,14 @@ class Matcher:
         """`moved` are the rows that the statement was to write, with the places of those that have no key."""
         expected, found = set(moved), []
         located = {place: row for row, place in moved.items() if place}
-        # Rows that exist first: one that is deleted here may be inserted again, in another partition.
+        # Existing rows are matched first: one that is deleted here may be inserted again in another partition.
         for present in (True, False):
             deltas = [delta for delta in effect.deltas if (delta.old is not None) == present]
             waiting: dict[Any, list[Tracked]] = defaultdict(list)
             self._line_up(waiting, (row for row in moved if row in expected), present)
             identities = [self._identity(delta.table, delta.before or delta.after) for delta in deltas]
-            # The others are looked through only if they are needed: a change can go back one row at a time.
+            # The change's other rows are searched only if need be. A change that goes back one row at a time would
+            # otherwise search all of them for each.
             if any(len(waiting[identity]) < count for identity, count in Counter(identities).items()):
                 self._line_up(waiting, (row for row in self.rows if row not in expected), present)
             for delta, identity in zip(deltas, identities, strict=True):

@@ -28,7 +28,7 @@ class _Collision(Exception):
 
 class Reversal:
     def __init__(self, run: Run, change: Change, residue: Residue | None, within_filters: bool = False) -> None:
-        """With no residue it is a rehearsal, which finds the change's stamps. A real undo is held to those."""
+        """With no residue it is a rehearsal. That learns which columns are stamped, and a real undo accepts no more."""
         self.run, self.change, self.residue = run, change, residue or Residue([])
         self.effects: list[Effect] = []
         self.tracked: list[Tracked] = []
@@ -68,7 +68,7 @@ class Reversal:
                 self.change.stamps[row.table.oid].update(row.wrong)
 
     def _move(self, rows: list[Tracked]) -> bool:
-        """False if there is nothing that it could set right."""
+        """Moves the rows towards their old values. False if there is nothing that it could set right."""
         moves = {}
         for row in rows:
             stamps = self.change.stamps[row.table.oid]
@@ -138,7 +138,7 @@ class Reversal:
         return lost
 
     def _lost_tables(self) -> set[str]:
-        """Of tables that only triggers write, there are counts and no snapshots. Those still show what is amiss."""
+        """Tables that only triggers write have counts and no snapshots. The counts still show what is not restored."""
         undone, lost = uncaptured(self.effects), set()
         for table in sorted({*undone, *self.change.uncaptured}):
             did, back = Counter(self.change.uncaptured.get(table, {})), undone[table]

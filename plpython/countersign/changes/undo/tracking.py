@@ -1,4 +1,4 @@
-"""The rows of a change on their way back, and what undos have left in them."""
+"""The state of each row while reversal.py takes it back, and the stamps that earlier undos have left in it."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""propose_build, and proposals of the kind "build"."""
+"""propose_build, and the kind of proposal "build". steps.py vets it, and work.py carries it out."""
 
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal

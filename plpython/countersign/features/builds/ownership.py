@@ -1,4 +1,4 @@
-"""Which tables and columns are an agent's own."""
+"""Which tables and columns an agent has built, and may therefore alter, drop or refresh."""
 
 import msgspec
 

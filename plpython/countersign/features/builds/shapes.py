@@ -89,7 +89,7 @@ def check_guest_column(table: str, column: Node, plain_type: bool) -> None:
 
 def _uncast(expression: Node) -> tuple[str, Node]:
     kind, node = unwrap(expression)
-    # Only one: a second would be computed at each insert, under the application's settings.
+    # Only one cast is looked through: a second would be computed at each insert, under the application's settings.
     return unwrap(node["arg"]) if kind == "TypeCast" else (kind, node)
 
 

@@ -1,4 +1,4 @@
-"""Declares the feature: its tools, and all else that it adds to the core."""
+"""Declares exports to the registry."""
 
 from countersign.calls.tools import AGENTS, EVERYONE, Access, Argument, Tool
 from countersign.features.exports import policy, saving

@@ -1,4 +1,4 @@
-"""export_csv, fetch_export and revoke_export."""
+"""export_csv, fetch_export and revoke_export. The SELECT is vetted and run as run_sql's is."""
 
 import csv
 import hashlib

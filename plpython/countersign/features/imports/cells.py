@@ -37,7 +37,7 @@ END LOOP;"""
 
 
 class Ambiguous(BadValue):
-    """Said once for a column."""
+    """A value that could be read in two ways. It is reported once for its column, and not for every row."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Declares the feature: its tools, and all else that it adds to the core."""
+"""Declares imports to the registry."""
 
 from countersign.calls.tools import PROPOSERS, Access, Argument, Tool
 from countersign.features.feature import Feature

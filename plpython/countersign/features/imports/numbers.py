@@ -19,7 +19,7 @@ _SIGNED = re.compile(
 )
 _SAME_SIGNS = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ")
 _SAME_SIGNS |= {wide: wide - 0xFEE0 for wide in range(0xFF08, 0xFF1A)}  # full-width digits and signs
-# In threes, or as in India. One mark throughout.
+# Digits are grouped in threes, or in twos and a three as in India, with the same group mark throughout.
 _BODY = {
     mark: re.compile(
         rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{other}' ])(?:[0-9]{{2,3}}(?P=group))*[0-9]{{3}})"

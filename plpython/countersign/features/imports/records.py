@@ -1,4 +1,4 @@
-"""import_records: from text to a proposal."""
+"""import_records: takes text through layout.py, cells.py, matching.py and writing.py to a proposal."""
 
 from typing import Any
 

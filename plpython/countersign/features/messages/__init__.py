@@ -1,1 +1,1 @@
-"""Email and SMS that are drafted first. `agentctl worker` delivers what has been released."""
+"""Email and SMS that are drafted first. The dispatcher (`agentctl worker`) delivers what has been released."""

@@ -1,4 +1,4 @@
-"""draft_message and confirm_send."""
+"""draft_message and confirm_send: check what an agent has written, and propose it (kind.py)."""
 
 import unicodedata
 

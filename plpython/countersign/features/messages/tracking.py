@@ -1,4 +1,4 @@
-"""check_message, list_messages and cancel_message."""
+"""What becomes of a message after its draft: check_message, list_messages and cancel_message."""
 
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal

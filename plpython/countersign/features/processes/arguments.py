@@ -1,4 +1,4 @@
-"""start_process."""
+"""Reads the JSON arguments of an action into the text that its proposal stores."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Processes and tasks as proposals: one call of an action, which the engine previews, commits and undoes."""
+"""start_process, and the kind of proposal "process": one call of an action, run by the row engine."""
 
 import re
 from typing import Any, Self

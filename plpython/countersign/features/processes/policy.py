@@ -1,4 +1,4 @@
-"""The policy's `actions` and `task_openers`."""
+"""The policy's `actions` and `task_openers`, and the tables whose rows must be captured for an action."""
 
 from countersign.admin import cascades, roles
 from countersign.admin.scopes import Resolver

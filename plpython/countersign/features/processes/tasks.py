@@ -1,4 +1,4 @@
-"""list_tasks and complete_task."""
+"""list_tasks, complete_task, and the kind of proposal "task". The application opens tasks in SQL."""
 
 import msgspec
 

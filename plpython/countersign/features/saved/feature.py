@@ -1,4 +1,4 @@
-"""Declares the feature: its tools, and all else that it adds to the core."""
+"""Declares saved queries to the registry."""
 
 from countersign.calls.tools import Access, Argument, Tool
 from countersign.features.feature import Feature

@@ -1,4 +1,4 @@
-"""The policy's keys for saved queries."""
+"""The policy's `saved_queries` and `pipeline_rows`."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Cron schedules."""
+"""Checks and describes cron schedules, and finds their next time. run_due() calls next_run from SQL."""
 
 import zoneinfo
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Stored queries, as their handlers see them."""
+"""Saved queries as they are stored, and which version of one may run."""
 
 import msgspec
 
