@@ -13,7 +13,7 @@ import psycopg
 from agentctl.cli import agentctl
 from agentctl.mcp.http import Gateway
 from agentctl.web.app import build
-from tests.acceptance.clients.drivers import bare_dsn, connect, over_stdio, serve
+from tests.acceptance.clients.drivers import bare_dsn, connect, over_http, serve, token
 
 REFERENCE = Path(__file__).parents[3] / "docs" / "reference.md"
 # In the public schema only because views and row-level security are made from them.
@@ -126,7 +126,10 @@ def mcp_tools(db):
                  build_schema = "work"
                  saved_queries = ["report", "automation", "pipeline"]"""
     )
-    with connect(over_stdio(bot.dsn)) as model:
+    with (
+        serve(lambda site: Gateway(bare_dsn(db))) as site,
+        connect(over_http(f"{site.url}/mcp", token(bot.dsn))) as model,
+    ):
         tools = model.tools()
     for name, tool in tools.items():
         yield f"mcp {name}"

@@ -53,7 +53,7 @@ def test_old_keys_work_and_a_revoked_one_stays_revoked(upgrade):
     for name in upgrade.db.urls.keys() - {"revoked"}:
         assert ok(upgrade.login(name).whoami())["agent"] == name
         assert upgrade.login(name).rows("SELECT 1") == [[1]]
-    with pytest.raises(psycopg.OperationalError, match="password authentication failed|not permitted to log in"):
+    with pytest.raises(psycopg.OperationalError, match=r"password authentication failed|not permitted to log in"):
         upgrade.login("revoked")
 
 
