@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from agentctl.database import Record
-from agentctl.review.text import Filled
+from agentctl.review.text import Remark
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
@@ -52,7 +52,7 @@ def sections(preview: Record) -> list[Section]:
 
 
 def _section(part: Record, is_cascade: bool) -> Section:
-    notes, alike = [], []
+    notes, alike, counters = [], [], part.get("counters", [])
     if part["unchanged"]:
         notes.append(f"{counted(part['unchanged'])} left unchanged.")
     if part["withheld"]:
@@ -61,17 +61,24 @@ def _section(part: Record, is_cascade: bool) -> Section:
         listed = part["row_count"] - part["unchanged"] - part["withheld"]
         notes.append(f"Only {len(part['rows']):,} of {counted(listed)} are shown.")
     if part["truncated"] or len(part["rows"]) > 10:
-        alike = [_row(group)._replace(name=f"{counted(group['row_count'])} alike") for group in part["groups"]]
-    rows = [_row(row) for row in part["rows"]]
+        alike = [
+            _row(group, counters)._replace(name=f"{counted(group['row_count'])} alike") for group in part["groups"]
+        ]
+    rows = [_row(row, counters) for row in part["rows"]]
     return Section(part["verb"], part["table"], counted(part["row_count"]), is_cascade, alike, rows, notes)
 
 
-def _row(row: Record) -> Row:
+def _row(row: Record, counters: list[str]) -> Row:
     before, after = row["before"], row["after"]
     # A key that the commit will choose comes as null. A row without a key is known by all its values.
     key = {name: value for name, value in row.get("key", {}).items() if value is not None} or row.get("row") or {}
     if before is not None and after is not None:
-        edits = [(name, before.get(name), after.get(name, Filled())) for name in before | after]
+        edits = [
+            (name, Remark("any value"), Remark(after[name]))
+            if name in counters and name not in before
+            else (name, before.get(name), after.get(name, Remark("set at commit")))
+            for name in before | after
+        ]
         return Row("update", key, "row", edits, {})
     fields = {name: value for name, value in (before or after or {}).items() if name not in key}
     if after is None:

@@ -27,8 +27,10 @@ class Line(NamedTuple):
     pieces: list[Piece]
 
 
-class Filled:
-    """Stands for a value that is known only once the change commits."""
+class Remark(NamedTuple):
+    """Our own words in the place of a value that is known only once the change commits."""
+
+    text: str
 
 
 def spelled(text: str, keep: str = "") -> list[Piece]:
@@ -69,8 +71,8 @@ def lines(text: str) -> list[Line]:
 
 def cell(value: Any, quoted: bool) -> list[Piece]:
     """Where marks can't be told from text by their look, text is `quoted` with backslash escapes."""
-    if value is None or isinstance(value, Filled):
-        return [Piece("NULL" if value is None else "set at commit", "mark")]
+    if value is None or isinstance(value, Remark):
+        return [Piece("NULL" if value is None else value.text, "mark")]
     if isinstance(value, Decimal):
         return [Piece(f"{value:f}")]
     if not isinstance(value, str):

@@ -14,16 +14,16 @@ import msgspec
 from countersign import registry
 from countersign.admin import operations
 from countersign.admin.state import Administration
-from countersign.calls import admission, arguments, failures, usage
+from countersign.calls import admission, arguments, failures, retries, usage
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply, Tool
-from countersign.db.errors import Interrupted, Overdue, ServerError, Unavailable
+from countersign.db.errors import Interrupted, LockConflict, Overdue, ServerError, Unavailable
 from countersign.db.host import Host
 from countersign.db.session import Session
-from countersign.db.worker import Worker
+from countersign.db.worker import Watch, Worker
 
-_WORKER_TROUBLE = (Unavailable, ServerError, Overdue)
+_WORKER_TROUBLE = (Unavailable, ServerError, Overdue, LockConflict)
 
 
 class Engine:
@@ -59,7 +59,7 @@ class Engine:
         # so only the read, which spends none and is by far the commonest call, can use it.
         cached = self._cached.get(caller) if tool.name == "run_sql" else None
         command = usage.open_call(caller, tool.name, digest, cached.version if cached else None)
-        opened = worker.ask(command, interruptible=False)
+        opened = worker.ask(command, watch=Watch.NOTHING)
         if opened.standing:
             cached = self._cached[caller] = opened
         assert cached and cached.standing
@@ -72,7 +72,8 @@ class Engine:
         tool = call.tool
         try:
             admission.admit(call.standing, tool)
-            reply: Reply = {"ok": True} | tool.handler(call, *arguments.read(tool, given))
+            values = arguments.read(tool, given)
+            reply: Reply = {"ok": True} | retries.until_unlocked(call, lambda: tool.handler(call, *values))
         except Interrupted:
             self._record(call, Refusal("timeout", "The caller cancelled.", ""))
             raise

@@ -1,5 +1,6 @@
 """The list of what exists. It is the only module outside features/ that names a feature."""
 
+from countersign.admin import counters, routines
 from countersign.calls import identity
 from countersign.calls.call import Registry
 from countersign.changes import tools as changes
@@ -27,4 +28,4 @@ REGISTRY = Registry(
     hooks=[feature.hooks for feature in FEATURES if feature.hooks],
 )
 LIMITS = {limit.name: limit for limit in limits.CORE + [limit for feature in FEATURES for limit in feature.limits]}
-POLICY_PARTS = [feature.policy for feature in FEATURES if feature.policy]
+POLICY_PARTS = [*(feature.policy for feature in FEATURES if feature.policy), counters.PART, routines.PART]

@@ -31,7 +31,9 @@ BEGIN
                     WHERE setrole IN (0, a.person::oid)
                       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
                     ORDER BY setrole, setdatabase) ordered),
-            'spent', (SELECT coalesce(jsonb_object_agg(b.budget, b.used), '{}') FROM countersign.budgets b
+            'spent', (SELECT coalesce(jsonb_object_agg(b.budget, b.used), '{}')
+                      FROM (SELECT person, budget, hour, used FROM countersign.budgets
+                            UNION ALL SELECT person, budget, hour, used FROM countersign.tries) AS b
                       WHERE b.person = a.person AND b.hour = date_trunc('hour', clock_timestamp(), 'UTC')))
         FROM countersign.agents a LEFT JOIN pg_authid p ON p.oid = a.person
         WHERE a.id = agent);
@@ -115,6 +117,18 @@ BEGIN
     SELECT spender, counter, date_trunc('hour', clock_timestamp(), 'UTC'), 1
     WHERE most > 0
     ON CONFLICT (person, hour, budget) DO UPDATE SET used = b.used + 1 WHERE b.used < most;
+    RETURN FOUND;
+END $$;
+
+-- In a transaction of its own. A crash may lose the count, which is not worth waiting for the disk.
+CREATE OR REPLACE FUNCTION countersign_private.count_try(spender oid, counter text, most bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
+    INSERT INTO countersign.tries AS t SELECT spender, counter, date_trunc('hour', clock_timestamp(), 'UTC'), 1 WHERE most > 0
+    ON CONFLICT (person, budget) DO UPDATE
+    SET hour = excluded.hour, used = CASE WHEN t.hour = excluded.hour THEN t.used + 1 ELSE 1 END
+    WHERE t.hour <> excluded.hour OR t.used < most;
     RETURN FOUND;
 END $$;
 

@@ -1,4 +1,29 @@
--- What is left to do when an agent's work does not end by itself.
+-- Keeps an agent's work out of the application's way, and deals with work that does not end by itself.
+
+-- Whether a worker must give way. A session that waits for a lock looks for a deadlock once, after deadlock_timeout,
+-- and if it finds one it is the one that is aborted. So the worker lets go before an application's session gets that
+-- far; and at once if it is waiting itself, since it then holds the application up without getting on.
+CREATE OR REPLACE FUNCTION countersign_private.holds_up_application(worker_pid integer) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    RETURN EXISTS (
+        WITH waiting AS MATERIALIZED (SELECT pid, waitstart FROM pg_locks WHERE NOT granted)
+        SELECT FROM waiting w
+        WHERE (worker_pid IN (SELECT pid FROM waiting)
+               OR clock_timestamp() - w.waitstart > 0.6 * least(current_setting('deadlock_timeout')::interval, '1 s'))
+          AND worker_pid = ANY (pg_blocking_pids(w.pid))
+          AND (SELECT usesysid FROM pg_stat_get_activity(w.pid)) IS DISTINCT FROM '{{prefix}}_worker'::regrole);
+END $$;
+
+-- Sent after every exchange of a transaction that writes. If the engine is still computing this long after the
+-- transaction began, the server ends the worker's session, and so frees its locks.
+CREATE OR REPLACE FUNCTION countersign_private.end_if_idle(milliseconds bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('idle_in_transaction_session_timeout',
+                       (20 + greatest(0, milliseconds - 1000 * extract(epoch FROM clock_timestamp() - now())))::bigint::text, true);
+END $$;
 
 -- A few of PostgreSQL's functions, such as translate(), never look for a cancel, and SIGKILL would restart the server.
 CREATE OR REPLACE FUNCTION countersign_private.note_stuck(worker_pid integer, agent bigint) RETURNS void

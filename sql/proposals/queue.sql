@@ -8,13 +8,29 @@ BEGIN
                                THEN '{"state": "expired"}'::jsonb ELSE '{}' END;
 END $$;
 
+-- Those of a commit's new keys that the scope still shows. Nothing tells whether their rows pass a row filter that has
+-- been applied since, so on a filtered table any later policy withholds them.
+CREATE OR REPLACE FUNCTION countersign_private.keys_in_scope(p countersign.proposals) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH keys AS (SELECT * FROM jsonb_array_elements(p.reply->'new_keys') WITH ORDINALITY AS k (item, position)),
+    shown AS MATERIALIZED (
+        SELECT name, entry->'read' AS columns FROM (SELECT DISTINCT item->>'table' FROM keys) AS tables (name),
+               countersign_private.scope_entry(p.agent_id, to_regclass(name)) AS entry
+        WHERE entry->>'problem' IS NULL AND (entry->>'row_filter' IS NULL OR NOT EXISTS (
+            SELECT FROM countersign.policy_events WHERE kind = 'policy' AND changed_at > p.decided_at)))
+    SELECT coalesce(jsonb_agg(item ORDER BY position), '[]') FROM keys JOIN shown ON name = item->>'table'
+    WHERE columns ?& ARRAY(SELECT jsonb_object_keys(item->'key'))
+$$;
+
 CREATE OR REPLACE FUNCTION countersign_private.find_proposal(wanted uuid, locked boolean) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF locked THEN
         PERFORM FROM countersign.proposals WHERE id = wanted FOR NO KEY UPDATE;
     END IF;
-    RETURN (SELECT countersign_private.proposal_facts(p) FROM countersign.proposals p WHERE id = wanted);
+    RETURN (SELECT CASE WHEN p.reply ? 'new_keys' THEN jsonb_set(facts, '{reply, new_keys}', countersign_private.keys_in_scope(p))
+                        ELSE facts END
+            FROM countersign.proposals p, countersign_private.proposal_facts(p) AS facts WHERE id = wanted);
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.recent_proposals(agent bigint, most integer) RETURNS jsonb

@@ -56,6 +56,13 @@ def admit(standing: Standing, tool: Tool) -> None:
         raise budgets.exhausted(agent, access.budget)
 
 
+def admit_again(call: Call) -> None:
+    """After a pause, in which the switches, the key or the policy may have changed. For an approver, act_for asks."""
+    if call.by_agent:
+        call.standing = call.ask(read_standing(call.caller, call.agent.id, hold=False))
+        admit(call.standing, call.tool)
+
+
 def require_key(agent: Agent) -> None:
     if agent.retired:
         raise Refusal("key_revoked", f"{agent.name} is no longer in the policy.", "Ask the administrator.")

@@ -6,11 +6,16 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.commands import entry_point
 from countersign.db.model import Agent
-from countersign.policy.limits import Limit
+from countersign.db.worker import Watch
+from countersign.policy.limits import PREVIEWS, WRITES, Limit
 
 
 @entry_point
 def spend_budget(spender: int, counter: str, most: int) -> bool: ...
+
+
+@entry_point
+def count_try(spender: int, counter: str, most: int) -> bool: ...
 
 
 def left(agent: Agent, budget: Limit) -> int:
@@ -19,8 +24,24 @@ def left(agent: Agent, budget: Limit) -> int:
 
 
 def spend(call: Call, budget: Limit) -> None:
-    if not call.ask(spend_budget(call.agent.person_oid, _counter(call.agent, budget), call.limit(budget.name))):
+    spending = spend_budget(call.agent.person_oid, _counter(call.agent, budget), call.limit(budget.name))
+    # The commit is a moment away, so even the kill switch is left to wait for it.
+    if not call.worker.ask(spending, watch=Watch.CALLER):
         raise exhausted(call.agent, budget)
+
+
+def spend_try(call: Call, to_commit: bool) -> None:
+    """Before work that may be rolled back, which leaves dead rows. It is counted at once, however the work ends.
+
+    Commits have a count of their own, so that the last preview of the hour can still be confirmed.
+    """
+    counter, most = PREVIEWS.name, call.limit(PREVIEWS.name)
+    if to_commit:
+        counter, most = "commits_tried", most + call.limit(WRITES.name)
+    if call.by_agent and counter not in call.usage.tries:
+        if not call.ask(count_try(call.agent.person_oid, counter, most)):
+            raise exhausted(call.agent, WRITES if to_commit and not left(call.agent, WRITES) else PREVIEWS)
+        call.usage.tries.add(counter)
 
 
 def next_hour() -> str:

@@ -12,6 +12,10 @@ from countersign.calls.usage import Impact, Usage, finish_call
 from countersign.db.commands import BEGIN, BEGIN_READ_ONLY, Answer, Command, entry_point
 from countersign.db.model import Agent, Entry, Standing, Table
 from countersign.db.worker import Worker, use_runner
+from countersign.policy import limits
+
+# A row is held as text and as JSON, whole and in cells, for each of two runs and the undo, and again in the preview.
+_MEMORY_PER_BYTE = 16
 
 
 @entry_point
@@ -31,6 +35,7 @@ class Call:
     worker: Worker
     usage: Usage
     registry: "Registry"
+    held_seconds: float = 0  # how long its transactions have had locks so far
 
     @property
     def agent(self) -> Agent:
@@ -44,14 +49,21 @@ class Call:
     def seconds(self, name: str) -> float:
         return float(self.agent.limits[name])
 
+    @property
+    def room(self) -> int:
+        """How many bytes of rows the engine may fetch, if it is to stay within memory_mb itself."""
+        return self.limit("memory_mb") * 2**20 // _MEMORY_PER_BYTE
+
     def ask(self, command: Command[Answer]) -> Answer:
         return self.worker.ask(command)
 
-    def begin(self, lock_seconds: int, read_only: bool = False) -> list[Command[None]]:
+    def begin(self, lock_seconds: float, read_only: bool = False) -> list[Command[None]]:
         """The commands that open a transaction with the person's settings and the agent's limits."""
         self.worker.limit_memory(self.limit("memory_mb"))
         settings = self.agent.settings | {
-            "lock_timeout": f"{lock_seconds}s",
+            "lock_timeout": f"{max(1, round(lock_seconds * 1000))}ms",
+            # Of two sessions in a deadlock, the one that looks for it first is aborted. That must be the worker.
+            "deadlock_timeout": "5ms",
             "temp_file_limit": f"{self.limit('temp_file_mb')}MB",
         }
         if not read_only:
@@ -59,12 +71,19 @@ class Call:
         return [BEGIN_READ_ONLY if read_only else BEGIN, configure(settings)]
 
     @contextlib.contextmanager
-    def transaction(self, lock_seconds: int) -> Iterator[None]:
-        """One in which statements write as the person. It is rolled back unless commit() is called inside it."""
+    def transaction(self) -> Iterator[None]:
+        """One in which statements write as the person. It is rolled back unless commit() is called inside it.
+
+        All such transactions of a call together have write_seconds.
+        """
         # Captured rows are checked against PostgreSQL's counts of written rows, which carry over until a flush.
         self.worker.send(Command("SELECT pg_catalog.pg_stat_force_next_flush()"))
-        with self.worker.transaction(*self.begin(lock_seconds)):
-            yield
+        began, left = time.monotonic(), self.seconds("write_seconds") - self.held_seconds
+        try:
+            with self.worker.transaction(*self.begin(min(limits.LOCK_SECONDS, left / 2)), seconds=left):
+                yield
+        finally:
+            self.held_seconds += time.monotonic() - began
 
     def as_person(self, mode: str, sql: str, rows: int = 0, size: int = 0) -> Command[bytes]:
         """sql/db/runner.sql has the modes."""

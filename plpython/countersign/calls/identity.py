@@ -4,6 +4,7 @@ from countersign.calls import admission, budgets
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import AGENTS, EVERYONE, Reply, Tool
+from countersign.policy.limits import PREVIEWS
 
 
 def list_tools(call: Call) -> Reply:
@@ -30,7 +31,7 @@ def _may_use(call: Call, tool: Tool) -> bool:
 
 def whoami(call: Call) -> Reply:
     agent = call.agent
-    spendable = {tool.access.budget for tool in call.registry.tools.values() if tool.access.budget}
+    spendable = {tool.access.budget for tool in call.registry.tools.values() if tool.access.budget} | {PREVIEWS}
     return {
         "agent": agent.name,
         "person": agent.person,

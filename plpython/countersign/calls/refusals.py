@@ -21,8 +21,10 @@ CODES = {
     "too_large": Code(
         "rejected", "budget", "The input, or the memory or temporary files that it needs, is past a limit."
     ),
-    "timeout": Code("rejected", "budget", "The statement ran past its time limit and was stopped."),
-    "locked": Code("error", None, "Another transaction holds what the call needs. It can be repeated."),
+    "timeout": Code("rejected", "budget", "The call ran past its time limit and was stopped."),
+    "locked": Code(
+        "error", None, "Another transaction holds what the call needs. The call has tried again until its time was up."
+    ),
     "budget_exhausted": Code("rejected", "budget", "The person's hourly budget is spent. `resets_at` says until when."),
     "too_many_rows": Code("rejected", "budget", "The change is larger than `write_rows`."),
     "bulk_not_allowed": Code(
@@ -45,6 +47,11 @@ class Refusal(Exception):
     def __init__(self, code: str, message: str, hint: str, **details: Any) -> None:
         super().__init__(message)
         self.code, self.message, self.hint, self.details = code, message, hint, details
+
+    @property
+    def is_servers_fault(self) -> bool:
+        """A full disk, a failed read or the like, which says nothing about the statement and may soon be over."""
+        return str(self.details.get("sqlstate"))[:2] in ("08", "53", "57", "58", "XX")
 
     def reply(self) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message[:2000], "hint": self.hint[:2000]}

@@ -38,6 +38,7 @@ class Usage:
     impact: Impact = field(default_factory=Impact)
     produced_id: str | None = None
     recorded: bool = False
+    tries: set[str] = field(default_factory=set)  # see budgets.spend_try
 
 
 @entry_point

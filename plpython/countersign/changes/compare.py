@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from countersign.changes import counters
 from countersign.changes.action import Action
 from countersign.changes.perform import Outcome
 from countersign.changes.rows import Delta, Place, Row
@@ -62,7 +63,7 @@ def _open_cells(outcome: Outcome) -> dict[Cell, _Written]:
             if delta.cascaded:
                 own = own | {name for key in delta.table.foreign_keys for name in key.columns}
             for name in delta.written:
-                if name not in own:
+                if name not in own and name not in delta.differences:
                     cell = (index, delta.table.name, delta.event, name)
                     if cell not in found:
                         found[cell] = _open_cell(statement, delta, name)
@@ -84,7 +85,8 @@ def _open_cell(statement: Statement, delta: Delta, name: str) -> _Written:
 
 def mask(outcome: Outcome, filled: Filled) -> None:
     """Marks on each row the cells that are filled, and the foreign keys that point at such a cell."""
-    if not filled and all(d.origin != "trigger" and not d.new_masks for e in outcome.effects for d in e.deltas):
+    deltas = (delta for effect in outcome.effects for delta in effect.deltas)
+    if not filled and not any(d.origin == "trigger" or d.new_masks or d.differences for d in deltas):
         return
     new_keys: dict[tuple[int, str, str | None], str] = {}
     carried: dict[Place, dict[str, str]] = {}
@@ -109,6 +111,8 @@ def mask(outcome: Outcome, filled: Filled) -> None:
                 if new.values[name] not in filled.get((index, delta.table.name, delta.event, name), [new.values[name]])
             ]
             delta.new_masks |= dict.fromkeys(fresh, FILLED)
+            if delta.differences:  # a generated column may follow the counter, whose value only the commit knows
+                delta.new_masks |= {name: FILLED for name in delta.written if delta.table.by_name[name].generated}
             if fresh and (delta.old is None or set(fresh) & referred[delta.table.root]):
                 count += 1
                 delta.new_row = count
@@ -144,9 +148,18 @@ def changed(statement: Statement, delta: Delta) -> list[str]:
     return [name for name in delta.written if delta.new_masks.get(name) != FILLED or name in names]
 
 
-def fingerprint(outcome: Outcome) -> str:
+def clock_cells(statement: Statement, delta: Delta) -> set[str]:
+    """The columns of an updated row that the statement sets to the clock. They are not held to their earlier value."""
+    named = {name for target in statement.targets if target.entry.oid == delta.subject.oid for name in target.clocked}
+    if delta.new_masks:
+        temporal = (name for name in assigned(statement, delta) if delta.table.by_name[name].temporal)
+        named.update(name for name in temporal if delta.new_masks.get(name) == FILLED)
+    return named.difference(delta.table.key) if delta.origin == "direct" and delta.table.key else set()
+
+
+def fingerprint(outcome: Outcome, frees_clocks: bool = True) -> str:
     """A digest of all that a commit is held to. mask() must have been called on the outcome."""
-    rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome)))
+    rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome, frees_clocks)))
     side_effects = sorted((table, events.total()) for table, events in outcome.side_effects.items())
     return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects])).hexdigest()
 
@@ -157,11 +170,11 @@ def differing_columns(first: Outcome, second: Outcome) -> list[str]:
     for outcome, sign in ((first, 1), (second, -1)):
         for delta in outcome.deltas:
             for name in set(delta.written) & set(delta.entry.read if delta.entry else ()):
-                tallies[delta.subject.name, name][_cells(delta.new, delta.new_masks, [name])[0]] += sign
+                tallies[delta.subject.name, name][_cells(delta.new, _stand_ins(delta), [name])[0]] += sign
     return sorted(f"{table}.{name}" for (table, name), tally in tallies.items() if any(tally.values()))
 
 
-def _canonical(outcome: Outcome) -> list[Any]:
+def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
     rows: list[Any] = []
     linked = {mark for delta in outcome.deltas for mark in delta.new_masks.values()}
     own_places: set[Place] = set()
@@ -175,16 +188,25 @@ def _canonical(outcome: Outcome) -> list[Any]:
                     rows.append((index, table.name, _cells(delta.old, {}, table.key)))
                 continue
             if delta.event == "update":
-                after = sorted(changed(statement, delta))
-                before = table.key + after if table.key else sorted(table.by_name)
+                clocks = clock_cells(statement, delta) if frees_clocks else set()
+                after = sorted(clocks.union(changed(statement, delta)))
+                held = [name for name in after if name not in clocks and name not in delta.differences]
+                before = table.key + held if table.key else sorted(table.by_name)
             else:
                 before = after = sorted(table.by_name)
-            cells = _cells(delta.old, delta.old_masks, before), _cells(delta.new, delta.new_masks, after)
+            cells = _cells(delta.old, delta.old_masks, before), _cells(delta.new, _stand_ins(delta), after)
             rows.append(
                 (index, table.name, cells, bool(linked) and f"new row {delta.new_row}" in linked and delta.new_row)
             )
         own_places |= {delta.new.place for delta in effect.deltas if delta.new}
     return rows
+
+
+def _stand_ins(delta: Delta) -> dict[str, str]:
+    """What is compared in place of a new value."""
+    if not delta.differences:
+        return delta.new_masks
+    return delta.new_masks | {name: counters.plain(amount) for name, amount in delta.differences.items()}
 
 
 def _cells(row: Row | None, masks: dict[str, str], names: list[str]) -> list[tuple[str, bool, str | None]]:

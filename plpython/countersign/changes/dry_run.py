@@ -3,54 +3,100 @@
 What differs between the two runs is either filled at confirm (compare.py), or makes the proposal not repeatable.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import compare, showing, snapshots
+from countersign.changes import compare, counters, locking, sequences, showing, snapshots
 from countersign.changes.action import action_of
 from countersign.changes.perform import Outcome, perform
+from countersign.changes.rows import Place
 from countersign.changes.run import Run
 from countersign.changes.undo.reversal import Reversal
+from countersign.db.commands import Command
 from countersign.db.errors import Overdue, ServerError
 from countersign.policy import limits
 from countersign.proposals import previews
 from countersign.proposals.previews import Preview, Terms
 from countersign.statements.prepare import Statement
 
-# Someone else's commit between two runs looks like randomness, so a difference gets one more try.
-_RUNS = 3
+_WORTH_TRYING_BYTES = limits.MEGABYTE  # of rows, from which on storing their snapshots could fail for their size
+
+
+@dataclass
+class _Agreement:
+    """What two runs that did the same have shown."""
+
+    terms: Terms
+    bytes: int
 
 
 def preview(call: Call, statements: list[Statement], clock: str, expected_rows: int | None) -> Preview:
-    earlier: Outcome | None = None
-    differing: list[str] = []
-    for _ in range(_RUNS):
-        # A transaction each, so that now() differs between them as it will at the commit.
-        with call.transaction(limits.DRY_RUN_LOCK_SECONDS):
-            run = Run(call)
-            outcome = perform(run, statements)
-            if earlier:
-                filled = compare.find_filled(earlier, outcome)
-                compare.mask(earlier, filled)
-                compare.mask(outcome, filled)
-                fingerprint = compare.fingerprint(outcome)
-                if fingerprint == compare.fingerprint(earlier):
-                    verdict, stamps = _rehearse_undo(run, outcome)
-                    break
-                differing = compare.differing_columns(earlier, outcome)
-            earlier = outcome
-    else:
+    # Each run has a transaction of its own, so that now() differs between them as it will at the commit.
+    with call.transaction():
+        first = perform(Run(call), statements)
+    second, agreed = _run_again(call, first, hold_rows=False)
+    if agreed is None:
+        # Someone else's commit between two runs looks like randomness, so a difference gets one more try.
+        first, (second, agreed) = second, _run_again(call, second, hold_rows=_old_rows(first) != _old_rows(second))
+    if agreed is None:
+        differing = compare.differing_columns(first, second)
+        advice = counters.advice(second.deltas) if _old_rows(first) != _old_rows(second) else ""
         raise Refusal(
             "not_repeatable",
             f"The statements change other {'values in ' + ', '.join(differing) if differing else 'rows'} each "
             "time they run.",
             "Write fixed values, not random() or 'now'. Leave out columns that a trigger sets. If others are "
-            "changing these rows, try again.",
+            f"changing these rows, try again. {advice}".strip(),
         )
-    terms = Terms(fingerprint, verdict, clock, list(filled.items()), stamps)
-    return Preview(showing.of_outcome(outcome, expected_rows, verdict), terms, outcome.needs)
+    # The locks are gone by now, so the rest may take its time.
+    if agreed.bytes > _WORTH_TRYING_BYTES:
+        snapshots.try_to_save(call, second)
+    agreed.terms.clock = clock
+    shown = showing.of_outcome(second, expected_rows, agreed.terms.undo)
+    shown["warnings"] += sequences.warnings(call, second.deltas)
+    return Preview(shown, agreed.terms, second.needs)
+
+
+def _run_again(call: Call, earlier: Outcome, hold_rows: bool) -> tuple[Outcome, _Agreement | None]:
+    """With `hold_rows`, the rows that the earlier run changed are locked, and two new runs are compared."""
+    with call.transaction():
+        run = Run(call)
+        if hold_rows:
+            _lock_rows(run, earlier)
+            call.worker.send(Command("SAVEPOINT first_run"))
+            earlier = perform(run, earlier.statements)
+            call.worker.send(Command("ROLLBACK TO first_run"))
+            run.bytes = 0
+        outcome = perform(run, earlier.statements)
+        filled = compare.find_filled(earlier, outcome)
+        compare.mask(earlier, filled)
+        compare.mask(outcome, filled)
+        fingerprint, size = compare.fingerprint(outcome), run.bytes
+        if fingerprint != compare.fingerprint(earlier):
+            return outcome, None
+        verdict, stamps = _rehearse_undo(run, outcome)
+    return outcome, _Agreement(Terms(fingerprint, verdict, "", list(filled.items()), stamps, frees_clocks=True), size)
+
+
+def _old_rows(outcome: Outcome) -> set[Place]:
+    """A row that someone has changed since is in another place. Those that the run wrote itself are left out."""
+    deltas = [delta for effect in outcome.effects for delta in effect.deltas]
+    return {delta.old.place for delta in deltas if delta.old} - {delta.new.place for delta in deltas if delta.new}
+
+
+def _lock_rows(run: Run, outcome: Outcome) -> None:
+    for table in {delta.table.oid: delta.table for delta in outcome.deltas if delta.table.key}.values():
+        keys = [locking.key_of(table, d.old.values) for d in outcome.deltas if d.old and d.table is table]
+        # A person who may delete rows need not be allowed to lock them.
+        if keys and any(column.settable for column in table.columns):
+            try:
+                locking.lock(run, table, keys, [])
+            except ServerError as error:
+                run.call.worker.rollback()
+                raise failures.of_run(run.call, error, "", [], wrote=True, unscoped=True) from None
 
 
 def _rehearse_undo(run: Run, outcome: Outcome) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -70,8 +116,9 @@ def _rehearse_undo(run: Run, outcome: Outcome) -> tuple[dict[str, Any], dict[str
             assert isinstance(error, ServerError)
             entries = [entry for statement in outcome.statements for entry in statement.entries]
             refusal = failures.of_run(call, error, "", entries, True, unscoped=bool(action_of(outcome.statements)))
-        if refusal.code == "locked":
+        if refusal.is_servers_fault:
             raise refusal from None
+        call.worker.connect()  # the server may have ended an overdue one
         return previews.no_undo(refusal.message), {}
     stamps = {table.name: sorted(names) for oid, names in undo.change.stamps.items() if (table := run.table(oid))}
     return {"possible": True, "not_restored": undo.not_restored}, stamps

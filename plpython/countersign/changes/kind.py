@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
-from countersign.changes import compare, dry_run, perform, snapshots
+from countersign.changes import compare, counters, dry_run, perform, snapshots
 from countersign.changes.rows import impact_of, keys_of
 from countersign.changes.run import Run
 from countersign.proposals.authority import WRITING, Needs
@@ -64,7 +64,9 @@ class RowChange(Kind):
             snapshots.save(run, outcome, terms, undo_id, self.proposal.id),
             *(command for hooks in call.registry.hooks for command in hooks.on_commit(undo_id)),
         ]
-        return Result(compare.fingerprint(outcome), reply, records, outcome.needs, impact_of(deltas))
+        fingerprint = compare.fingerprint(outcome, terms.frees_clocks)
+        advice = counters.advice(deltas) if fingerprint != terms.fingerprint else ""
+        return Result(fingerprint, reply, records, outcome.needs, impact_of(deltas), advice)
 
 
 class Write(RowChange):

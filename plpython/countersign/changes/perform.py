@@ -7,6 +7,7 @@ from functools import cached_property
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
+from countersign.changes import counters
 from countersign.changes.action import Action, action_of
 from countersign.changes.ledger import Counts, Effect, Targets, uncaptured
 from countersign.changes.rows import Delta, net
@@ -91,6 +92,7 @@ def perform(run: Run, statements: list[Statement]) -> Outcome:
             if effect.uncaptured and statement.calls_volatile_functions:
                 raise _function_wrote(next(iter(effect.uncaptured)))
     outcome = Outcome(statements, effects, run.fired_triggers(effects))
+    counters.mark(run.call, outcome.deltas)
     if outcome.triggers or action_of(statements):
         for hooks in run.call.registry.hooks:
             outcome.added_rows |= hooks.added_rows(run.call)

@@ -1,6 +1,7 @@
 """Captured rows, and the netting of a statement's many writes into one before and after for each row."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -61,6 +62,7 @@ class Delta(msgspec.Struct, eq=False, gc=False):
     old_masks: dict[str, str] = {}
     new_masks: dict[str, str] = {}
     new_row: int | None = None
+    differences: dict[str, Decimal] = {}  # by how much each of its counters has moved
     _written: list[str] | None = None
 
     @property

@@ -1,5 +1,6 @@
 """One run of statements as the person: collects the rows that each wrote, and keeps to those the agent may see."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -29,15 +30,16 @@ class Run(Ledger):
         self.recovery = recovery
         self.row_limit = call.limit("write_rows")
         self.may_defer = False  # whether a table that it has written has a trigger or constraint that can wait
-        self._room = call.limit("write_bytes")
+        self.bytes = 0  # of the rows that it has captured
+        self._room = min(call.limit("write_bytes"), call.room)
 
     def make_room(self, rows: int) -> None:
         """For the undo of that many rows, whatever the limits have become. It may write each more than once."""
         self.row_limit = max(self.call.limit("write_rows"), rows)
-        self._room = 2 * self.call.limit("write_bytes")
+        self._room = self.bytes + 2 * self.call.limit("write_bytes")
 
     def ask(self, sql: str) -> bytes:
-        return self.call.worker.ask(self.call.as_person("value", sql), seconds=self.call.seconds("write_seconds"))
+        return self.call.worker.ask(self.call.as_person("value", sql), seconds=math.inf)
 
     def execute(
         self,
@@ -48,7 +50,7 @@ class Run(Ledger):
         withhold: bool = False,
     ) -> Effect:
         """Watched rows must be ones that the agent may see; or, with `withhold`, the others lose their cells."""
-        room = self._room
+        captured = self.bytes
         effect = self._execute(sql, targets, checks)
         rows = [delta for delta in effect.deltas if watched(delta)]
         unseen: set[Place] = set()
@@ -56,7 +58,7 @@ class Run(Ledger):
             # Only the table as it was can say whether those rows were within the filter. So look, and run again.
             self.take_back()
             unseen = self._unseen(rows, "old", withhold)
-            self._room = room
+            self.bytes = captured
             effect = self._execute(sql, targets, [])
             rows = [delta for delta in effect.deltas if watched(delta)]
             if {delta.old.place for delta in rows if delta.old} != before:
@@ -90,22 +92,22 @@ class Run(Ledger):
     def _execute(self, sql: str, targets: Targets, checks: Sequence[Command[object]]) -> Effect:
         call, worker = self.call, self.call.worker
         counters = {"countersign.row_limit": self.row_limit, "countersign.direct_rows": 0, "countersign.other_rows": 0}
-        collect = collect_rows(self._room)
+        collect = collect_rows(self._room - self.bytes)
         results = worker.send(
             *checks,
             Command("SAVEPOINT statement"),
             configure(counters),
             call.as_person("execute", sql),
             collect,
-            seconds=call.seconds("write_seconds"),
+            seconds=math.inf,  # the transaction has its own deadline
         )
         collected = collect.read(results[-1].get_value(0, 0))
-        self._room -= collected.bytes
+        self.bytes += collected.bytes
         self.may_defer |= collected.deferrable
-        if self._room < 0:
+        if self.bytes > self._room:
             raise Refusal(
                 "too_large",
-                f"The rows of this change hold more than {call.limit('write_bytes'):,} bytes.",
+                f"The rows of this change hold more than {self._room:,} bytes, by write_bytes or memory_mb.",
                 "Change fewer rows at a time.",
             )
         return self.account(collected, targets)

@@ -105,8 +105,9 @@ def section(number: int, verb: str, table: str, deltas: list[tuple[Delta, list[s
     """One statement's rows in one table, each given with its changed columns."""
     shown = [(delta, changed) for delta, changed in deltas if delta.entry and delta.entry.read]
     rows = [_row(delta, changed) for delta, changed in shown if changed or delta.event != "update"]
+    counted = sorted({name for delta, _ in shown for name in _visible(delta, list(delta.differences))})
     edits = Counter(
-        msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] and row["after"]
+        msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] is not None and row["after"]
     )
     groups = [
         (msgspec.json.decode(edit, type=list[msgspec.Raw]), count)
@@ -122,17 +123,18 @@ def section(number: int, verb: str, table: str, deltas: list[tuple[Delta, list[s
         "withheld": len(deltas) - len(shown),
         "groups": [{"row_count": count, "before": before, "after": after} for (before, after), count in groups],
         "rows": rows,
-    }
+    } | ({"counters": counted} if counted else {})
 
 
 def _row(delta: Delta, changed: list[str]) -> Reply:
     names = _visible(delta, changed if delta.event == "update" else list(delta.subject.by_name))
     first, masks = (delta.old, delta.old_masks) if delta.old else (delta.new, delta.new_masks)
     key = delta.subject.key if delta.key_is_visible else []
+    amounts = {name: f"{delta.differences[name]:+f}" for name in names if name in delta.differences}
     row = {
         "key": dict.fromkeys(key) | (_cells(first, masks, key) or {}),
-        "before": _cells(delta.old, delta.old_masks, names),
-        "after": _cells(delta.new, delta.new_masks, names),
+        "before": _cells(delta.old, delta.old_masks, [name for name in names if name not in amounts]),
+        "after": _cells(delta.new, delta.new_masks | amounts, names),
     }
     if not key and delta.event == "update":
         row["row"] = _cells(delta.old, delta.old_masks, _visible(delta, list(delta.subject.by_name)))

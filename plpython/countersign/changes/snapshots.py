@@ -5,7 +5,7 @@ No oid is kept in JSON, where a dump and restore would leave it stale.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ from countersign.changes.ledger import uncaptured
 from countersign.changes.perform import Outcome
 from countersign.changes.rows import Values
 from countersign.changes.run import Run
-from countersign.db.commands import Command, entry_point
+from countersign.db.commands import BEGIN, Command, entry_point
 from countersign.db.model import Table
 from countersign.proposals.previews import Terms
 
@@ -43,6 +43,8 @@ class _TableLayout(msgspec.Struct):
     key: list[str]
     stamps: list[str]
     assigned: list[str]
+    counters: list[str] = []
+    clocks: list[str] = []
 
 
 class _Layout(msgspec.Struct):
@@ -75,6 +77,10 @@ def save_change(
 
 
 @entry_point
+def try_saving(agent: int, snapshots: list[Snapshot]) -> None: ...
+
+
+@entry_point
 def find_change(change: str | None, locked: bool) -> ChangeRecord | None: ...
 
 
@@ -90,6 +96,9 @@ class Change:
     stamps: dict[int, set[str]]
     assigned: dict[int, set[str]]  # the columns that the statements set
     uncaptured: Mapping[str, Mapping[str, int]]
+    # The columns that may have moved on by the time of an undo. undo/drift.py allows for that.
+    counters: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    clocks: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
 def take(outcome: Outcome, to_store: bool) -> Change:
@@ -112,6 +121,9 @@ def take(outcome: Outcome, to_store: bool) -> Change:
                 own = (compare.assigned(statement, delta) | linked).intersection(delta.written)
                 # An action's source also mentions the columns that it only stamps, and those don't count as set.
                 names |= own if statement.targets else own - delta.new_masks.keys()
+            if to_store and old and new:
+                change.counters[delta.table.oid].update(delta.differences)
+                change.clocks[delta.table.oid] |= compare.clock_cells(statement, delta)
             change.snapshots.append(snapshot)
     return change
 
@@ -121,13 +133,22 @@ def save(run: Run, outcome: Outcome, terms: Terms, undo_id: str, proposal_id: st
     for oid, position in {snapshot.relation: snapshot.position for snapshot in change.snapshots}.items():
         table = run.table(oid)
         assert table is not None
-        stamps, assigned = terms.stamps.get(table.name, []), sorted(change.assigned[oid])
-        tables.append(_TableLayout(position, table.name, _types(table), table.key, stamps, assigned))
+        roles = (sorted(columns[oid]) for columns in (change.assigned, change.counters, change.clocks))
+        tables.append(
+            _TableLayout(position, table.name, _types(table), table.key, terms.stamps.get(table.name, []), *roles)
+        )
     layout = _Layout(terms.undo, tables, {name: dict(counts) for name, counts in change.uncaptured.items()})
     approver = None if call.by_agent else call.caller
     return save_change(
         undo_id, proposal_id, approver, outcome.row_count, layout, call.limit("undo_days"), change.snapshots
     )
+
+
+def try_to_save(call: Call, outcome: Outcome) -> None:
+    """Finds out at the preview whether the commit would be too large. The commit has its rows in memory as well."""
+    call.worker.limit_memory(call.limit("memory_mb") * 3 // 4)
+    with call.worker.transaction(BEGIN):
+        call.ask(try_saving(call.agent.id, take(outcome, to_store=True).snapshots))
 
 
 def fetch(call: Call, record: ChangeRecord) -> list[Snapshot]:
@@ -150,6 +171,7 @@ def fit(run: Run, record: ChangeRecord, snapshots: list[Snapshot]) -> Change:
         if trouble := _misfit(then, run.table(oid), [snapshot for snapshot in snapshots if snapshot.relation == oid]):
             raise not_undoable(f"{then.name} {trouble} since the change.")
         change.stamps[oid], change.assigned[oid] = set(then.stamps), set(then.assigned)
+        change.counters[oid], change.clocks[oid] = set(then.counters), set(then.clocks)
     return change
 
 

@@ -32,6 +32,10 @@ class Overdue(Exception):
     """The commands ran past their deadline, and have been stopped."""
 
 
+class LockConflict(Exception):
+    """The worker has waited too long for a lock, has been in a deadlock, or has given way to the application."""
+
+
 class Unavailable(Exception):
     """The worker can't be reached."""
 

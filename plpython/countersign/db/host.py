@@ -24,6 +24,9 @@ class Host(Hashable, Protocol):
     def notice_interrupts(self) -> None:
         """Raises Interrupted if the caller has cancelled or gone."""
 
+    def holds_up_application(self, pid: int) -> bool:
+        """Asks the SQL function of this name, on a connection other than the worker's, which is busy."""
+
     def limit_memory(self, pid: int, megabytes: int) -> None: ...
 
     def cancel(self, pid: int) -> None: ...

@@ -1,21 +1,24 @@
 """The worker: a second connection to the database, on which all of a call's work is done.
 
-It sends commands in one round trip, keeps their deadline, and passes on the caller's cancel.
+It sends commands in one round trip. While it waits it keeps their deadline, passes on the caller's cancel, and gives
+way if the application is waiting for one of its locks.
 """
 
 import contextlib
+import enum
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import psycopg
 from psycopg import pq
 
 from countersign.db.commands import BEGIN_READ_ONLY, ROLLBACK, Answer, Command, entry_point
-from countersign.db.errors import Interrupted, Overdue, ServerError, Unavailable
+from countersign.db.errors import Interrupted, LockConflict, Overdue, ServerError, Unavailable
 from countersign.db.host import Credentials, Host
 
-_POLL_MILLISECONDS = 100
+_POLL_SECONDS = 0.1
+_CONFLICTS = ("55P03", "40P01", "40001")  # a lock timeout, a deadlock, a serialization failure
 _USUAL_SECONDS = 30.0
 _GRACE_SECONDS = 1.0
 
@@ -34,12 +37,26 @@ def use_runner(
 ) -> bytes: ...
 
 
+@entry_point
+def end_if_idle(milliseconds: int) -> None: ...
+
+
+class Watch(enum.Enum):
+    """What may cut a command short."""
+
+    ALL = enum.auto()
+    CALLER = enum.auto()  # the caller's cancel and the deadline, but not a session that waits for the worker
+    NOTHING = enum.auto()  # for what must be seen through: a COMMIT, a ROLLBACK, the usage row
+
+
 class Worker:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._connection: pq.abc.PGconn | None = None
         self._resets: list[Command[None]] = []
         self._memory_limit = 0
+        self._deadline: float | None = None  # of the open transaction
+        self._began = self._watched_at = 0.0
         self.secret = b""
         self.stuck_pid: int | None = None  # of a backend that went on after it was told to end
         self.notices: list[bytes] | None = None  # while this is a list, the details of notices are added to it
@@ -70,8 +87,8 @@ class Worker:
             self._connection.finish()
         self._connection = None
 
-    def ask(self, command: Command[Answer], seconds: float = _USUAL_SECONDS, interruptible: bool = True) -> Answer:
-        (result,) = self.send(command, seconds=seconds, interruptible=interruptible)
+    def ask(self, command: Command[Answer], seconds: float = _USUAL_SECONDS, watch: Watch = Watch.ALL) -> Answer:
+        (result,) = self.send(command, seconds=seconds, watch=watch)
         return command.read(result.get_value(0, 0) if result.ntuples else None)
 
     def limit_memory(self, megabytes: int) -> None:
@@ -81,13 +98,17 @@ class Worker:
 
     def commit(self, *before: Command[object]) -> None:
         # A cursor WITH HOLD would otherwise be run to its end at COMMIT, as the worker.
-        self.send(*before, Command("CLOSE ALL"))
+        self.send(*before, Command("CLOSE ALL"), watch=Watch.CALLER)
         self.host.notice_interrupts()
-        self.send(Command("COMMIT"), interruptible=False)
+        self.send(Command("COMMIT"), watch=Watch.NOTHING)
+        self._deadline = None
 
     def rollback(self) -> None:
+        self._deadline = None
         if self._connection and self._connection.transaction_status != pq.TransactionStatus.IDLE:
-            self.send(ROLLBACK, interruptible=False)
+            # If the server has ended the session, that has rolled it back.
+            with contextlib.suppress(Unavailable):
+                self.send(ROLLBACK, watch=Watch.NOTHING)
 
     def conclude(self, *commands: Command[object]) -> None:
         """Ends the call, in whatever state it has left the session."""
@@ -95,14 +116,19 @@ class Worker:
         reset, self._resets = self._resets, []
         try:
             if reset or commands:
-                self.send(*reset, *commands, interruptible=False)
+                self.send(*reset, *commands, watch=Watch.NOTHING)
         except BaseException:
             self.close()
             raise
 
     @contextlib.contextmanager
-    def transaction(self, *opening: Command[object]) -> Iterator[None]:
-        """Sends these commands, which begin with BEGIN, and in the end rolls back whatever has not been committed."""
+    def transaction(self, *opening: Command[object], seconds: float | None = None) -> Iterator[None]:
+        """Sends these commands, which begin with BEGIN, and in the end rolls back whatever has not been committed.
+
+        `seconds` bounds the whole transaction, with the time that Python takes between its commands.
+        """
+        self._began = time.monotonic()
+        self._deadline = None if seconds is None else self._began + seconds
         try:
             self.send(*opening)
             yield
@@ -110,13 +136,33 @@ class Worker:
             self.rollback()
 
     def send(
-        self, *commands: Command[object], seconds: float = _USUAL_SECONDS, interruptible: bool = True
+        self, *commands: Command[object], seconds: float = _USUAL_SECONDS, watch: Watch = Watch.ALL
     ) -> list[pq.abc.PGresult]:
         if not commands:
             return []
-        connection = self._require_connection()
+        connection, now, sent = self._require_connection(), time.monotonic(), commands
+        deadline = now + seconds
+        if self._deadline is not None and watch is not Watch.NOTHING:
+            if now >= self._deadline:
+                raise Overdue
+            deadline = min(deadline, self._deadline)
+            sent += (end_if_idle(round((self._deadline - self._began) * 1000)),)
+        if connection.transaction_status == pq.TransactionStatus.IDLE:
+            self._watched_at = now
+        elif now - self._watched_at > _POLL_SECONDS:
+            self._watch(connection, watch)
         if self._resets is not _RESET and any(command.entry_point == "use_runner" for command in commands):
             self._resets = _RESET_AFTER_READ if (commands[0], commands[-1]) == (BEGIN_READ_ONLY, ROLLBACK) else _RESET
+        results = self._exchange(connection, sent, deadline, watch)
+        for command, result in zip(sent, results, strict=False):
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                error = ServerError(result, command)
+                raise LockConflict(str(error)) if error.state in _CONFLICTS else error
+        return results[: len(commands)]
+
+    def _exchange(
+        self, connection: pq.abc.PGconn, commands: Sequence[Command[object]], deadline: float, watch: Watch
+    ) -> list[pq.abc.PGresult]:
         results: list[pq.abc.PGresult] = []
         try:
             for command in commands:
@@ -126,23 +172,28 @@ class Worker:
                     secret = (self.secret,) if command.entry_point else ()
                     connection.send_query_params(command.sql.encode(), secret + command.parameters)
             connection.pipeline_sync()
-            deadline = time.monotonic() + seconds
             try:
                 while not self._receive(connection, results):
-                    if interruptible:
-                        self.host.notice_interrupts()
+                    self._watch(connection, watch)
                     if time.monotonic() > deadline:
                         raise Overdue
-            except (Interrupted, Overdue):
+            except (Interrupted, Overdue, LockConflict):
                 self._stop(connection)
                 raise
         except psycopg.OperationalError as error:
             self.close()
             raise Unavailable(str(error)) from error
-        for command, result in zip(commands, results, strict=False):
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise ServerError(result, command)
         return results
+
+    def _watch(self, connection: pq.abc.PGconn, watch: Watch) -> None:
+        self._watched_at = time.monotonic()
+        if watch is not Watch.NOTHING:
+            self.host.notice_interrupts()
+        if watch is Watch.ALL and self._holds_up_application(connection.backend_pid):
+            raise LockConflict("the application was waiting for the worker")
+
+    def _holds_up_application(self, pid: int) -> bool:
+        return self.host.holds_up_application(pid)
 
     def _require_connection(self) -> pq.abc.PGconn:
         if self._connection is None:
@@ -157,7 +208,7 @@ class Worker:
 
     def _receive(self, connection: pq.abc.PGconn, results: list[pq.abc.PGresult]) -> bool:
         """Gathers results for one polling interval. True once they are all there."""
-        until = time.monotonic() + _POLL_MILLISECONDS / 1000
+        until = time.monotonic() + _POLL_SECONDS
         while (left := until - time.monotonic()) > 0:
             self._ready(connection, select.POLLIN | (select.POLLOUT if connection.flush() else 0), left * 1000)
             connection.consume_input()

@@ -15,6 +15,9 @@ class Limit(NamedTuple):
 MEGABYTE = 1_000_000
 
 WRITES = Limit("writes_per_hour", 200, 0, 10**9, "Commits and undos, for all of a person's agents together.")
+PREVIEWS = Limit(
+    "previews_per_hour", 3000, 0, 10**9, "Calls that make a preview, for all of a person's agents together."
+)
 CORE = [
     Limit("read_rows", 500, 0, 1_000_000, "Rows in a reply of `run_sql`; more are truncated."),
     Limit("read_bytes", MEGABYTE, 0, 100 * MEGABYTE, "Bytes of rows in a reply of `run_sql`; more are truncated."),
@@ -26,13 +29,20 @@ CORE = [
     Limit(
         "write_bytes", 32 * MEGABYTE, 1, 64 * MEGABYTE, "Size of the rows of one proposal, before and after, as text."
     ),
-    Limit("write_seconds", 15, 0, 3600, "Time for each statement of a proposal."),
+    Limit("write_seconds", 15, 0, 3600, "How long one call may hold locks, in all its runs and tries together."),
     Limit("preview_rows", 200, 0, 10_000, "Rows of each statement in an approver's preview. Agents get at most 10."),
     Limit("undo_days", 30, 0, 36_500, "How long a change can be undone and its snapshots are kept."),
-    Limit("memory_mb", 512, 64, 1_000_000, "Memory that the worker may take for one call."),
+    Limit(
+        "memory_mb",
+        512,
+        64,
+        1_000_000,
+        "Memory that one call may take in the worker, and as much in the caller's own backend.",
+    ),
     Limit("temp_file_mb", 256, 0, 1_000_000, "Temporary files that one call may write."),
     Limit("connections", 10, 0, 10_000, "Connections of the agent's login. Each takes a second slot for its worker."),
     WRITES,
+    PREVIEWS,
 ]
 
 ARGUMENT_BYTES = 8 * MEGABYTE
@@ -45,6 +55,5 @@ LISTED_PROPOSALS = 50
 QUEUE_LENGTH = 5
 REVIEW_MINUTES = 24 * 60
 CONFIRM_MINUTES = 30
-DRY_RUN_LOCK_SECONDS = 2
-COMMIT_LOCK_SECONDS = 3
+LOCK_SECONDS = DRY_RUN_LOCK_SECONDS = 3  # one wait for a lock; the call then tries again
 USAGE_DAYS = 400

@@ -27,6 +27,7 @@ class TableSection(Section):
     gate: bool = False
     trust: bool = False
     hold_dry_run: bool = False
+    counters: list[str] = []
 
 
 class ScopeSection(Section):

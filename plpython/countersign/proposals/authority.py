@@ -10,6 +10,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.db.model import Agent, Entry, Standing
+from countersign.db.worker import Watch
 from countersign.policy import limits
 from countersign.policy.limits import Limit
 
@@ -47,6 +48,8 @@ class Needs:
 
 WRITING = Needs(("writes",), (limits.WRITES,))
 DELETING = Needs(("deletes",))
+# Warnings that a person must see before the change is saved, even in `direct` mode.
+_SURPRISES = ("expected_rows_differs", "sequence_behind")
 
 
 class Committer(enum.Enum):
@@ -59,8 +62,12 @@ def who_commits(agent: Agent, needs: Needs, shown: Reply | None = None) -> Commi
     """`shown` is the preview. Without one, the answer is never the agent alone."""
     if needs.has_gate or agent.write_mode in ("none", "review"):
         return Committer.APPROVER
-    harmless = shown and shown["undo"]["possible"] and not _is_bulk(agent, shown["row_count"])
-    return Committer.AGENT if agent.write_mode == "direct" and harmless else Committer.PERSON
+    return Committer.AGENT if agent.write_mode == "direct" and shown and _is_routine(agent, shown) else Committer.PERSON
+
+
+def _is_routine(agent: Agent, shown: Reply) -> bool:
+    surprising = any(warning["code"] in _SURPRISES for warning in shown["warnings"])
+    return shown["undo"]["possible"] and not surprising and not _is_bulk(agent, shown["row_count"])
 
 
 def needs_approver(agent: Agent, needs: Needs) -> bool:
@@ -121,7 +128,7 @@ def settle(call: Call, needs: Needs) -> None:
 
     The standing stays locked until the transaction ends: once `switch off` has returned, nothing more commits.
     """
-    standing = call.ask(admission.read_standing(call.caller, call.agent.id, hold=True))
+    standing = call.worker.ask(admission.read_standing(call.caller, call.agent.id, hold=True), watch=Watch.CALLER)
     assert standing.agent is not None
     if not call.by_agent and not standing.approver:
         raise Refusal("not_permitted", "You are no longer an approver for this agent.", "Ask another approver.")

@@ -5,15 +5,15 @@ The work, what is stored of it, the proposal's state, the budget and the usage r
 
 import enum
 
+from countersign.calls import budgets
 from countersign.calls.tools import Reply
-from countersign.policy import limits
 from countersign.proposals import authority, queue
 from countersign.proposals.kind import Kind
 from countersign.proposals.previews import Terms
 
 
 class PreviewOutdated(Exception):
-    """The work no longer does what its preview showed."""
+    """The work no longer does what its preview showed. Its text is the kind's advice, if it has any."""
 
 
 class Filing(enum.Enum):
@@ -25,7 +25,8 @@ class Filing(enum.Enum):
 
 
 def commit(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool) -> Reply:
-    with kind.call.transaction(limits.COMMIT_LOCK_SECONDS):
+    budgets.spend_try(kind.call, to_commit=True)
+    with kind.call.transaction():
         reply = carry_out(kind, terms, filing, allow_bulk)
         kind.call.commit()
     return reply
@@ -42,7 +43,7 @@ def carry_out(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool) -> Rep
 
     result = kind.apply(terms)
     if result.fingerprint != terms.fingerprint:
-        raise PreviewOutdated
+        raise PreviewOutdated(result.advice)
 
     needs, reply, records = kind.needs | result.needs, result.reply, list(result.records)
     authority.require_committer(call, needs)

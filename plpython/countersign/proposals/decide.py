@@ -20,7 +20,6 @@ _FINAL = {
     "statement_not_allowed",
     "function_not_allowed",
     "too_many_rows",
-    "not_repeatable",
     "not_undoable",
 }
 
@@ -52,7 +51,7 @@ def _commit_once(call: Call, proposal: Proposal, preview_id: str | None, allow_b
         if proposal.state == "committed" and proposal.reply:
             return dict(proposal.reply)
         queue.require_waiting(proposal)
-        if refusal.code in _FINAL:
+        if refusal.code in _FINAL and not refusal.is_servers_fault:
             call.ask(queue.close(call, proposal, "failed", refusal.message))
         raise
 
@@ -71,12 +70,12 @@ def _commit(call: Call, proposal: Proposal, preview_id: str | None, allow_bulk: 
     kind.prepare(stored.terms.clock)
     try:
         return commit.commit(kind, stored.terms, commit.Filing.QUEUED, allow_bulk)
-    except commit.PreviewOutdated:
+    except commit.PreviewOutdated as outdated:
+        again = "confirm again" if call.by_agent else "approve its preview_id"
         raise Refusal(
             "rows_changed",
             "The rows have changed since the preview, and nothing was saved.",
-            "Review the fresh preview. If it is still wanted, "
-            + ("confirm again." if call.by_agent else "approve its preview_id."),
+            f"Review the fresh preview. If it is still wanted, {again}. {outdated}".strip(),
             preview=_fresh_preview(call, proposal),
         ) from None
 

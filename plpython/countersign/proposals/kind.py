@@ -28,6 +28,7 @@ class Result:
     records: Sequence[Command[object]] = ()  # what to store, once the commit is sure to be allowed
     needs: Needs = field(default_factory=Needs)  # those that only the work itself has shown
     impact: Impact = field(default_factory=Impact)
+    advice: str = ""  # a sentence for the hint, should the fingerprint differ
 
 
 class Kind(ABC):

@@ -22,6 +22,8 @@ class Terms(msgspec.Struct):
     clock: str = ""  # the time that now() stands for in the agent's SQL
     filled: list[tuple[tuple[int, str, str, str], list[str | None]]] = []  # see changes/compare.py
     stamps: dict[str, list[str]] = {}  # by table: the columns that a trigger will not let an undo restore
+    # False in a preview that the first release stored, whose fingerprint holds each clock cell to its old value.
+    frees_clocks: bool = False
 
 
 class StoredPreview(msgspec.Struct):

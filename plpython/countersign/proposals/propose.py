@@ -1,7 +1,6 @@
 """The first half of a proposal's way: vet it, preview it, and then queue it or, in `direct` mode, commit it."""
 
-import contextlib
-
+from countersign.calls import budgets
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
@@ -24,19 +23,26 @@ def propose_prepared(kind: Kind, *before_queueing: Command[object]) -> Reply:
     if kind.needs.held:
         kind.check_held()
         return _enqueue(kind, None, Committer.APPROVER, before_queueing)
+    advice = ""
     for _ in range(_DIRECT_TRIES):
         preview = make_preview(kind)
         committer = authority.who_commits(call.agent, kind.needs | preview.needs, preview.shown)
         if committer is not Committer.AGENT:
             return _enqueue(kind, preview, committer, before_queueing)
-        with contextlib.suppress(commit.PreviewOutdated):
+        try:
             reply = commit.commit(kind, preview.terms, commit.Filing.WITH_COMMIT, allow_bulk=False)
+        except commit.PreviewOutdated as outdated:
+            advice = str(outdated)
+        else:
             done = {"expires_at": None, "needs_approver": False, "next": "It is saved. undo_write takes it back."}
             return previews.for_caller(call, preview.shown) | reply | done
-    raise Refusal("locked", "Others keep changing these rows, and nothing was saved.", "Try again in a moment.")
+    raise Refusal(
+        "locked", "Others keep changing these rows, and nothing was saved.", f"Try again in a moment. {advice}".strip()
+    )
 
 
 def make_preview(kind: Kind) -> Preview:
+    budgets.spend_try(kind.call, to_commit=False)
     preview = kind.preview()
     authority.require_standing(kind.call.standing, kind.needs | preview.needs)
     return preview

@@ -7,7 +7,7 @@ from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.db.commands import ROLLBACK, Command, entry_point
-from countersign.db.errors import ServerError, Unavailable
+from countersign.db.errors import LockConflict, ServerError, Unavailable
 from countersign.db.worker import DESCRIBE_COLUMNS
 from countersign.policy import limits
 from countersign.reads import evidence, standby
@@ -17,7 +17,6 @@ Columns = list[tuple[str, int]]  # each one's name, and the oid of its type
 
 _FIRST_USER_OID = 16384
 _MOST_ARGUMENTS = 100
-_RECOVERY_CONFLICTS = ("40001", "40P01")
 _builtin_types: dict[int, str] = {}
 
 
@@ -60,11 +59,8 @@ def checked(call: Call, statement: Statement, run: Command[bytes]) -> tuple[Colu
         if call.agent.options.get("standby") and (remote := standby.caught_up(call)):
             try:
                 return _check_and_run(remote, statement, run)
-            except Unavailable:
-                pass
-            except ServerError as error:
-                if error.state not in _RECOVERY_CONFLICTS:
-                    raise
+            except (Unavailable, LockConflict):
+                pass  # the standby is gone, or has cancelled the read in order to go on replaying
             finally:
                 standby.release(remote)
         return _check_and_run(call, statement, run)

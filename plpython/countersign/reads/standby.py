@@ -11,7 +11,7 @@ from psycopg import pq
 from countersign.calls.call import Call
 from countersign.db.commands import entry_point
 from countersign.db.connecting import open_connection
-from countersign.db.errors import Overdue, ServerError, Unavailable
+from countersign.db.errors import LockConflict, Overdue, ServerError, Unavailable
 from countersign.db.host import Credentials, Host
 from countersign.db.worker import Worker
 
@@ -52,6 +52,9 @@ class Standby(Worker):
     def _set_memory_limit(self, pid: int, megabytes: int) -> None:
         self.ask(limit_own_memory(megabytes))
 
+    def _holds_up_application(self, pid: int) -> bool:
+        return False  # the application writes on the primary, and the standby cancels whatever holds up its replay
+
     def _stop(self, connection: pq.abc.PGconn) -> None:
         """The standby looks every 200 ms whether its client is still there, and ends the session if not."""
         self.close()
@@ -75,7 +78,7 @@ def caught_up(call: Call) -> Call | None:
             standby.limit_memory(call.limit("memory_mb"))
             return dataclasses.replace(call, worker=standby)
         trouble = f"it is more than {_LAG_SECONDS} s behind"
-    except (Unavailable, ServerError, Overdue, psycopg.Error) as error:
+    except (Unavailable, ServerError, Overdue, LockConflict, psycopg.Error) as error:
         standby.close()
         trouble = repr(error)
     standby.rests_until = time.monotonic() + _REST_SECONDS
@@ -84,5 +87,5 @@ def caught_up(call: Call) -> Call | None:
 
 
 def release(call: Call) -> None:
-    with contextlib.suppress(Unavailable, ServerError, Overdue):
+    with contextlib.suppress(Unavailable, ServerError, Overdue, LockConflict):
         call.worker.conclude()

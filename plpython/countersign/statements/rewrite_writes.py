@@ -6,7 +6,7 @@ from countersign.db.quoting import identifier, identifiers, literal
 from countersign.statements.edits import Edits
 from countersign.statements.parse import Node, descendants, strings, unwrap
 from countersign.statements.rewrite_reads import from_items, qualify, reference, span, use_filter_view
-from countersign.statements.targets import assignments, inserted_columns
+from countersign.statements.targets import CLOCK_CALLS, assignments, inserted_columns
 from countersign.statements.vet import Facts
 
 _CLOCK_TYPES = {
@@ -16,7 +16,6 @@ _CLOCK_TYPES = {
     "LOCALTIME": "time",
     "LOCALTIMESTAMP": "timestamp",
 }
-_CLOCK_CALLS = ("now", "transaction_timestamp", "statement_timestamp", "clock_timestamp")
 
 
 def rewrite(edits: Edits, verb: str, node: Node, entry: Entry, table: Table, server_version: int) -> None:
@@ -69,7 +68,7 @@ def fix_clock(edits: Edits, facts: Facts, clock: str) -> None:
         first, arguments = source.at(node["location"]), node.get("args", [])
         if schema not in ([], ["pg_catalog"]):
             continue
-        if name in _CLOCK_CALLS and not arguments:
+        if name in CLOCK_CALLS and not arguments:
             edits.replace(first, source.end_of_call(node["location"]), fixed(node, name, "timestamptz"))
         elif name == "age" and len(arguments) == 1:
             edits.after(source.end_of_name(first) + 1, f"CAST({moment} AS pg_catalog.date), ")

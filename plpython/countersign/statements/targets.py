@@ -8,6 +8,7 @@ from countersign.db.model import Entry
 from countersign.statements.parse import Node, strings, unwrap
 
 _MERGE_ACTIONS = {"CMD_INSERT": "insert", "CMD_UPDATE": "update", "CMD_DELETE": "delete"}
+CLOCK_CALLS = ("now", "transaction_timestamp", "statement_timestamp", "clock_timestamp")
 _GENERATORS = {"nextval", "gen_random_uuid", "uuidv4", "uuidv7", "uuid_generate_v4"}
 
 
@@ -18,6 +19,7 @@ class Target:
     events: set[str]
     unconditional: bool
     assigned: set[str] = field(default_factory=set)  # by SET
+    clocked: set[str] = field(default_factory=set)  # of those, the ones that it sets to nothing but the clock
     # (event, column) that the statement decides. Any other may be filled at confirm.
     own: set[tuple[str, str]] = field(default_factory=set)
     # (event, column) with constants in some rows and generated values in others.
@@ -52,6 +54,7 @@ def target_of(verb: str, node: Node, entry: Entry) -> Target:
             kinds.setdefault((event, name), set()).add(_kind(value))
             if event == "update":
                 target.assigned.add(name)
+    target.clocked = target.assigned - {name for name, value in assignments(node) if not _is_clock(value)}
     target.own = {cell for cell, seen in kinds.items() if "computed" in seen or seen == {"constant"}}
     target.mixed = {cell for cell, seen in kinds.items() if seen == {"constant", "generated"}}
     return target
@@ -115,3 +118,14 @@ def _kind(value: Node) -> str:
     if kind == "SetToDefault" or (kind == "FuncCall" and strings(node["funcname"])[-1] in _GENERATORS):
         return "generated"
     return "constant" if kind == "A_Const" else "computed"
+
+
+def _is_clock(value: Node) -> bool:
+    """now() or its like, perhaps cast or taken to a time zone."""
+    kind, node = unwrap(value)
+    if kind == "TypeCast":
+        return _is_clock(node["arg"])
+    if kind == "FuncCall":
+        name = strings(node["funcname"])[-1]
+        return name in CLOCK_CALLS or (name == "timezone" and _is_clock(node.get("args", [{}])[-1]))
+    return kind == "SQLValueFunction" and node["op"].startswith(("SVFOP_CURRENT_TIME", "SVFOP_LOCALTIME"))

@@ -7,7 +7,7 @@ from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
-from countersign.changes import compare, showing, snapshots
+from countersign.changes import compare, counters, showing, snapshots
 from countersign.changes.kind import RowChange
 from countersign.changes.ledger import uncaptured
 from countersign.changes.rows import Delta, impact_of
@@ -58,7 +58,7 @@ class Undo(Kind):
         return needs | DELETING if any(snapshot.old_values is None for snapshot in own) else needs
 
     def preview(self) -> Preview:
-        with self.call.transaction(limits.DRY_RUN_LOCK_SECONDS):
+        with self.call.transaction():
             reversal = self._reverse(Run(self.call), self._find(locked=False))
             triggers = reversal.run.fired_triggers(reversal.effects)
         return Preview(
@@ -109,6 +109,7 @@ class Undo(Kind):
             if snapshot.origin != "trigger" and (row.first or row.last):
                 subject, entry = run.table(snapshot.subject) or row.table, run.entry(snapshot.subject)
                 delta = Delta(row.table, subject, entry, snapshot.origin, row.first, row.last)
+                counters.mark(self.call, [delta])
                 delta.new_masks = dict.fromkeys(reversal.change.stamps[row.table.oid], compare.FILLED)
                 if self._original.unscoped and delta.is_filtered:
                     delta.withhold()

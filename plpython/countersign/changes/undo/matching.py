@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from countersign.changes import counters
 from countersign.changes.ledger import Effect
 from countersign.changes.rows import Delta, Place, Values
 from countersign.changes.run import Run
@@ -16,8 +17,8 @@ from countersign.db.model import Table
 
 
 class Matcher:
-    def __init__(self, run: Run, change: Change, residue: Residue) -> None:
-        self._run, self._change, self._residue = run, change, residue
+    def __init__(self, run: Run, change: Change, residue: Residue, rehearsal: bool) -> None:
+        self._run, self._change, self._residue, self._rehearsal = run, change, residue, rehearsal
         # The rows of the statement being reversed; then those already restored, which its triggers may disturb.
         self.rows: list[Tracked] = []
         self._refilled: set[int] = set()
@@ -83,11 +84,28 @@ class Matcher:
                 elif delta.origin == "trigger" and delta.new:
                     # A row that a trigger makes for a restored one would double the row that is restored with it.
                     self.rows.append(Tracked.adopted(delta, stays=delta.table.oid not in self._refilled))
+                    if self._overwrites_stranger(delta):
+                        found.append(conflicts.of_stranger(delta.subject.name, delta))
                 else:
                     found.append(conflicts.of_stranger(delta.subject.name, delta))
         reason = "it is gone, out of reach, or a trigger skips it"
         if found := found + [conflicts.of_row(self._run, row, reason) for row in moved if row in expected]:
             raise conflicts.refusal(found)
+
+    def _overwrites_stranger(self, delta: Delta) -> bool:
+        """Whether a trigger has replaced, in a row that the change left alone, a value that did not come from it.
+
+        The copy in a row that was added since is right to follow its original back. Someone's own value is not.
+        """
+        if self._rehearsal or delta.old is None:
+            return False
+        for name in (name for name in delta.written if not delta.table.by_name[name].generated):
+            before, expected = delta.old.values[name], self._change.stamps[delta.table.oid]
+            is_tally = counters.difference(before, (delta.after or {})[name]) is not None
+            copied = any(before in (s.new_values or {}).values() for s in self._change.snapshots)
+            if not (is_tally or copied or name in expected or delta.table.by_name[name].temporal or before is None):
+                return True
+        return False
 
     def _line_up(self, waiting: dict[Any, list[Tracked]], rows: Iterable[Tracked], present: bool) -> None:
         for row in rows:
@@ -125,9 +143,21 @@ class Matcher:
                     and not (name in columns and columns[name].generated)
                 ]
         row.now, row.last = delta.after, delta.new
-        if edited and delta.new and row.snapshot.origin == delta.origin == "trigger":
-            # A counter that others have moved since. The trigger has taken this change's share out of it.
+        by_triggers = row.snapshot.origin == delta.origin == "trigger"
+        if edited and by_triggers and all(_keeps_others_share(row, delta, name) for name in edited):
             row.released = True
         elif edited:
             return [conflicts.of_row(self._run, row, "it has been edited since", edited)]
         return []
+
+
+def _keeps_others_share(row: Tracked, delta: Delta, name: str) -> bool:
+    """Of a cell that a trigger keeps and others have moved since: whether the undo's trigger has left their work in.
+
+    It has if it did not touch the cell, or took out just the difference that the change had made.
+    """
+    if not (delta.before and delta.after and row.goal and row.snapshot.new_values):
+        return False
+    found, now = delta.before[name], delta.after[name]
+    share = counters.difference(row.goal[name], row.snapshot.new_values[name])
+    return found == now or (share is not None and counters.difference(now, found) == share)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from countersign.calls import admission, failures
+from countersign.calls import admission, failures, retries
 from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -14,7 +14,6 @@ from countersign.changes.snapshots import ChangeRecord, find_change
 from countersign.changes.undo.kind import TERMS, undo_of
 from countersign.db.commands import Command, entry_point
 from countersign.db.errors import Overdue, ServerError
-from countersign.policy import limits
 from countersign.proposals import authority, commit
 from countersign.proposals.propose import propose_prepared
 
@@ -55,7 +54,7 @@ def undo_since(call: Call, agent: str, since: str, dry_run: bool) -> Reply:
                 reply["not_tried"].append(line)
                 continue
             if dry_run and trial is None:
-                stack.enter_context(call.transaction(limits.COMMIT_LOCK_SECONDS))
+                stack.enter_context(call.transaction())
                 trial = Run(call, recovery=Command("ROLLBACK TO change"))
             error = _undo_one(call, record, trial)
             reply["conflicts" if error else "undone"].append(line | ({"error": error} if error else {}))
@@ -71,9 +70,8 @@ def _undo_one(call: Call, record: ChangeRecord, trial: Run | None) -> Reply | No
             call.worker.send(Command("SAVEPOINT change"))
             call.worker.send(*undo_of(call, record).apply(TERMS, trial).records)
         else:
-            with call.transaction(limits.COMMIT_LOCK_SECONDS):
-                commit.carry_out(undo_of(call, record), TERMS, commit.Filing.NEVER, allow_bulk=True)
-                call.worker.commit()
+            call.held_seconds = 0  # each change has write_seconds to itself
+            retries.until_unlocked(call, lambda: _commit_one(call, record))
     except (Refusal, ServerError, Overdue) as error:
         refusal = failures.general(error)
         if refusal is None:
@@ -82,6 +80,12 @@ def _undo_one(call: Call, record: ChangeRecord, trial: Run | None) -> Reply | No
             call.worker.send(trial.recovery)
         return None if _find(call, record.undo_id).undo_reply else refusal.reply()["error"]
     return None
+
+
+def _commit_one(call: Call, record: ChangeRecord) -> None:
+    with call.transaction():
+        commit.carry_out(undo_of(call, record), TERMS, commit.Filing.NEVER, allow_bulk=True)
+        call.worker.commit()
 
 
 def _find(call: Call, undo_id: str) -> ChangeRecord:

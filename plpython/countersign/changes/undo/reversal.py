@@ -1,11 +1,10 @@
 """Takes a change back, statement by statement in reverse, with triggers and foreign keys on.
 
-Nothing is read beforehand. The inverse is run, and the rows that it captures show what it overwrote: if that is not
+The inverse is run without looking first, and the rows that it captures show what it overwrote: if that is not
 what the change left, the caller rolls back. So no write can slip in between a check and the undo.
 """
 
 import itertools
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -13,10 +12,10 @@ from countersign.changes.ledger import Effect, Targets, uncaptured
 from countersign.changes.rows import Delta
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot, not_undoable
-from countersign.changes.undo import conflicts, inverse
+from countersign.changes.undo import conflicts, drift, inverse
 from countersign.changes.undo.matching import Matcher
 from countersign.changes.undo.tracking import Residue, Tracked
-from countersign.db.errors import Overdue, ServerError
+from countersign.db.errors import ServerError
 
 _CORRECTIONS = 3
 
@@ -34,16 +33,17 @@ class Reversal:
         self.tracked: list[Tracked] = []
         self.not_restored: list[str] = []
         self._rehearsal = residue is None
-        self._matcher = Matcher(run, change, self.residue)
+        self._matcher = Matcher(run, change, self.residue, self._rehearsal)
         self._filtered = {s.relation for s in change.snapshots if s.origin != "trigger"} if within_filters else set()
 
     def perform(self) -> None:
         self.run.make_room(len(self.change.snapshots))
         self.run.set_constraints("DEFERRED")
+        kept = {self._label(oid, column) for oid, column in drift.catch_up(self.run, self.change)}
         statements = [list(group) for _, group in itertools.groupby(self.change.snapshots, lambda s: s.statement)]
         for snapshots in reversed(statements):
             self._reverse(snapshots, last=snapshots is statements[0])
-        self.not_restored = sorted(self._lost_cells() | self._lost_tables())
+        self.not_restored = sorted(kept | self._lost_cells() | self._lost_tables())
 
     def _reverse(self, snapshots: list[Snapshot], last: bool) -> None:
         own = self._matcher.begin(snapshots)
@@ -84,10 +84,7 @@ class Reversal:
                 raise conflicts.violation(self.run, list(moves), collision.error) from None
             # Values that shifted along a unique index can go back only in the reverse of their order.
             self.run.take_back()
-            deadline = time.monotonic() + self.run.call.seconds("write_seconds")
             for row, move in reversed(moves.items()):
-                if time.monotonic() > deadline:
-                    raise Overdue from None
                 if row.now == move.now and self._move([row]):
                     self.run.keep()
         return bool(moves)
@@ -123,7 +120,7 @@ class Reversal:
     def _lost_cells(self) -> set[str]:
         lost = set()
         for row in (row for row in self._matcher.rows if row.now and row.lost):
-            table, entry = row.table, self.run.entry(row.snapshot.subject)
+            table = row.table
             if set(row.wrong) - self.change.stamps[table.oid]:
                 raise not_undoable(
                     f"Rows of {table.name} would not come back as they were, though the rehearsal said so."
@@ -133,9 +130,14 @@ class Reversal:
                     f"A value that the change set in {table.name} can't be set back: a trigger overrides it, or "
                     f"{self.run.call.agent.person} may not update its column."
                 )
-            name = entry.name if entry else table.name
-            lost |= {f"{name}.{column if entry and column in entry.read else '*'}" for column in row.lost}
+            # A generated column follows a counter that others have moved, and that is no loss.
+            follows = {c.name for c in table.columns if c.generated} if self.change.counters[table.oid] else set()
+            lost |= {self._label(row.snapshot.subject, column) for column in row.lost - follows}
         return lost
+
+    def _label(self, oid: int, column: str) -> str:
+        table, entry = self.run.table(oid), self.run.entry(oid)
+        return f"{table.name if table else oid}.{column if entry and column in entry.read else '*'}"
 
     def _lost_tables(self) -> set[str]:
         """Tables that only triggers write have counts and no snapshots. The counts still show what is not restored."""

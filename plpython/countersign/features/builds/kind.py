@@ -8,7 +8,6 @@ from countersign.changes import showing
 from countersign.db.model import Entry
 from countersign.features.builds import work
 from countersign.features.builds.steps import Step, steps_of
-from countersign.policy import limits
 from countersign.proposals import previews
 from countersign.proposals.authority import DELETING, WRITING, Needs
 from countersign.proposals.kind import Kind, Result
@@ -44,7 +43,7 @@ class Build(Kind):
         return needs | DELETING if any(step.drops for step in self._steps) else needs
 
     def preview(self) -> Preview:
-        with self.call.transaction(limits.DRY_RUN_LOCK_SECONDS):
+        with self.call.transaction():
             return _preview(self._steps, work.carry_out(self.call, self._steps, to_commit=False))
 
     def apply(self, terms: Terms) -> Result:

@@ -1,8 +1,6 @@
 """Finds the lines that a constraint or a trigger refuses, by running halves of the rows and rolling all back."""
 
-import time
-
-from countersign.calls import failures
+from countersign.calls import budgets, failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes.run import Run
@@ -10,7 +8,6 @@ from countersign.db.errors import Overdue, ServerError
 from countersign.features.imports.matching import Batch
 from countersign.features.imports.problems import MOST, Problems, Row
 from countersign.features.imports.writing import Write
-from countersign.policy import limits
 from countersign.proposals import authority
 from countersign.proposals.authority import WRITING
 from countersign.proposals.kind import now
@@ -22,10 +19,11 @@ ABOUT_A_ROW = {"database_error", "out_of_scope", "not_permitted"}
 def find_refused(call: Call, batch: Batch, writes: list[Write], problems: Problems) -> None:
     """Adds what it finds within write_seconds."""
     authority.require_standing(call.standing, WRITING)
+    budgets.spend_try(call, to_commit=False)
     trial = _Trial(call)
     try:
         prepared = [(w, prepare_writes(call, w.sql, now(), generated=True)[0]) for w in writes if w.rows]
-        with call.transaction(limits.DRY_RUN_LOCK_SECONDS):
+        with call.transaction():
             trial.run.fire_deferred()
             for write, statement in prepared:
                 trial.sift(write, statement)
@@ -41,7 +39,6 @@ class _Trial:
     def __init__(self, call: Call) -> None:
         self.call, self.run = call, Run(call)
         self.refused: dict[int, tuple[Row, list[str], Refusal]] = {}
-        self._deadline = time.monotonic() + call.seconds("write_seconds")
 
     def sift(self, write: Write, statement: Statement) -> None:
         """A row may need one that comes later, so the refused are tried again for as long as that helps."""
@@ -53,7 +50,7 @@ class _Trial:
             rows = left if len(left) < len(rows) else []
 
     def _halve(self, write: Write, statement: Statement, around: tuple[str, str, str], rows: list[Row]) -> None:
-        if time.monotonic() > self._deadline or len(self.refused) >= MOST:
+        if len(self.refused) >= MOST:
             raise Overdue
         try:
             self.run.execute(

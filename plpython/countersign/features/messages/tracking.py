@@ -28,7 +28,7 @@ def list_messages(call: Call) -> Reply:
 
 def cancel_message(call: Call, message_id: str) -> Reply:
     proposal = queue.find(call, message_id, Sending.name)
-    with call.worker.transaction(*call.begin(limits.COMMIT_LOCK_SECONDS)):
+    with call.worker.transaction(*call.begin(limits.LOCK_SECONDS)):
         if queue.lock(call, proposal).state == "waiting":
             call.worker.send(queue.close(call, proposal, "cancelled"))
         elif not call.ask(cancel_delivery(proposal.id, call.caller)):

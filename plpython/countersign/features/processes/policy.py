@@ -1,12 +1,12 @@
 """The policy's `actions` and `task_openers`, and the tables whose rows must be captured for an action."""
 
 from countersign.admin import cascades, roles
+from countersign.admin.routines import Reader
 from countersign.admin.scopes import Resolver
 from countersign.admin.state import PolicyPart, State
 from countersign.admin.wanted import existing_roles
 from countersign.db.names import did_you_mean, split_names
 from countersign.db.session import Session
-from countersign.features.processes.reach import Reader
 from countersign.policy.problems import AdminError, where
 from countersign.policy.schema import AddedKeys, Section
 
@@ -49,7 +49,7 @@ def _extend(state: State, resolver: Resolver) -> None:
                 # A gate must hold even where the source does not show that its table is written.
                 gated = [resolver.relations[oid] for oid, g in agent.grants.items() if g.gate or g.hold_dry_run]
                 state.other_writes += [*reach.writes, *((table, None) for table in gated)]
-                openers |= reach.opens_tasks_as
+                openers |= {role for called, role in reach.calls if called == "open_task"}
     if openers:
         state.options["task_openers"] = sorted(openers)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from countersign.calls import budgets
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
@@ -13,7 +14,6 @@ from countersign.db.model import Entry
 from countersign.db.names import did_you_mean
 from countersign.db.quoting import identifiers
 from countersign.features.saved.policy import PIPELINE_ROWS
-from countersign.policy import limits
 from countersign.proposals import authority
 from countersign.proposals.authority import DELETING, WRITING, Needs
 from countersign.proposals.kind import now
@@ -56,9 +56,10 @@ def refresh(call: Call, table: str, sql: str, stack: contextlib.ExitStack) -> Re
     authority.require_budgets(call.agent, _NEEDS)
     entry, statements = _statements(call, table, sql)
     most = call.agent.options.get("pipeline_rows", PIPELINE_ROWS)
+    budgets.spend_try(call, to_commit=True)
     run = Run(call)
     run.row_limit = 2 * most  # those that go, and those that come
-    stack.enter_context(call.transaction(limits.COMMIT_LOCK_SECONDS))
+    stack.enter_context(call.transaction())
     call.ask(lock_target(entry.oid))
     try:
         outcome = perform(run, statements)

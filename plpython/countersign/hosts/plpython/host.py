@@ -61,6 +61,12 @@ class Backend(Session):
         except SessionError as error:
             raise Interrupted from error.__cause__
 
+    def holds_up_application(self, pid: int) -> bool:
+        try:
+            return bool(self.value("SELECT countersign_private.holds_up_application($1::integer)", pid))
+        except SessionError as error:
+            raise Interrupted from error.__cause__
+
     def limit_memory(self, pid: int, megabytes: int) -> None:
         memory.limit(pid, megabytes)
 

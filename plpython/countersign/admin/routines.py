@@ -6,16 +6,23 @@ change can't be undone. So a search of the text will do, and it also sees into E
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from countersign.admin import cascades
 from countersign.admin.catalog import Relation
+from countersign.admin.scopes import Resolver
+from countersign.admin.state import PolicyPart, State
 from countersign.db.names import split_names
 from countersign.db.session import Session
+from countersign.policy.schema import AddedKeys
 
 _PART = r'(?:"(?:[^"]|"")+"|\w[\w$]*)'
 _NAME = rf"{_PART}(?:\s*\.\s*{_PART})?"
 _WRITE = re.compile(rf"\b(INSERT\s+INTO|MERGE\s+INTO|DELETE\s+FROM|UPDATE)\s+(?:ONLY\s+)?({_NAME})", re.IGNORECASE)
+_SET_LIST = re.compile(r"\bSET\b(.*?)(?:\bWHERE\b|;|\Z)", re.IGNORECASE | re.DOTALL)
+_ASSIGNMENT = re.compile(rf"(?:\A|,)\s*({_PART})\s*=((?:(?!,\s*{_PART}\s*=).)*)|\)\s*=", re.DOTALL)
+_CLOCK = re.compile(r"\s*(\w*now\(\)|\w+_timestamp(\(\))?|localtimestamp)\s*", re.IGNORECASE)
 _CALL = re.compile(rf"(?<![\w$])({_PART})\s*\(")
 
 
@@ -23,7 +30,8 @@ _CALL = re.compile(rf"(?<![\w$])({_PART})\s*\(")
 class Reach:
     tables: set[Relation] = field(default_factory=set)  # that it writes itself, or through the routines that it calls
     writes: set[cascades.Write] = field(default_factory=set)  # with those of the triggers that they fire
-    opens_tasks_as: set[str] = field(default_factory=set)
+    overwrites: set[cascades.Write] = field(default_factory=set)  # updates that would replace someone's edit
+    calls: set[tuple[str, str]] = field(default_factory=set)  # each name that is called, with the role that calls it
 
 
 class Reader:
@@ -39,10 +47,18 @@ class Reader:
         seen: set[int] = set()
         self._read(routine, person, reach, seen)
         reach.tables = {relation for relation, _ in reach.writes}
+        self._follow_triggers(reach, person, seen)
+        return reach
+
+    def reach_of_triggers(self, writes: Iterable[cascades.Write]) -> Reach:
+        reach = Reach(writes=set(writes))
+        self._follow_triggers(reach, "", set())
+        return reach
+
+    def _follow_triggers(self, reach: Reach, role: str, seen: set[int]) -> None:
         while fresh := set(_trigger_functions(self._db, reach.writes)) - seen:
             for function in fresh:
-                self._read(function, person, reach, seen)
-        return reach
+                self._read(function, role, reach, seen)
 
     def _read(self, routine: int, role: str, reach: Reach, seen: set[int]) -> None:
         if routine in seen:
@@ -57,14 +73,15 @@ class Reader:
             routine,
         )
         role, schemas = found["definer"] or role, split_names(found["path"] or "") or [found["schema"], "public"]
-        for verb, name in _WRITE.findall(found["source"]):
-            for relation in self._tables(split_names(name, "."), schemas):
-                reach.writes |= {
-                    (relation, name) for name in (relation.columns if verb.upper() == "UPDATE" else [None])
-                }
+        for write in _WRITE.finditer(found["source"]):
+            updates = write[1].upper() == "UPDATE"
+            for relation in self._tables(split_names(write[2], "."), schemas):
+                cells = {(relation, name) for name in relation.columns}
+                reach.writes |= cells if updates else {(relation, None)}
+                if _overwrites(found["source"][write.end() :].partition(";")[0]):
+                    reach.overwrites |= cells
         called = sorted({part for name in _CALL.findall(found["source"]) for part in split_names(name)})
-        if "open_task" in called:
-            reach.opens_tasks_as.add(role)
+        reach.calls |= {(name, role) for name in called}
         for function in self._db.column(
             """SELECT f.oid::bigint FROM pg_proc f JOIN pg_namespace n ON n.oid = pronamespace
                WHERE proname = ANY ($1::name[]) AND countersign_private.is_application_schema(nspname)""",
@@ -79,6 +96,17 @@ class Reader:
         return [relation for relation in namesakes if relation.schema in schemas] or namesakes
 
 
+def _overwrites(statement: str) -> bool:
+    """Whether a SET in it does more than add to a column's own value or set it to the clock."""
+    for column, value in (pair for found in _SET_LIST.findall(statement) for pair in _ASSIGNMENT.findall(found)):
+        own_value = re.search(
+            rf"(?<!new\.)(?<!old\.)(?<!excluded\.)(?<!\w){re.escape(column)}\s*[-+]", value, re.IGNORECASE
+        )
+        if not (column and (own_value or _CLOCK.fullmatch(value))):
+            return True
+    return False
+
+
 def _trigger_functions(db: Session, writes: set[cascades.Write]) -> list[int]:
     tables = {member.oid for relation in cascades.reach(writes) for member in (relation, *relation.descendants())}
     return db.column(
@@ -86,3 +114,15 @@ def _trigger_functions(db: Session, writes: set[cascades.Write]) -> list[int]:
              AND tgfoid <> 'countersign_private.capture'::regproc""",
         [str(oid) for oid in tables],
     )
+
+
+def _capture_copies(state: State, resolver: Resolver) -> None:
+    """A trigger that copies a value to another table would, in an undo, overwrite whatever is there by then.
+
+    Only with that table's rows captured can the undo see this, and refuse.
+    """
+    reader = Reader(resolver.db, resolver.relations)
+    state.other_writes += reader.reach_of_triggers(state.writes(resolver.relations)).overwrites
+
+
+PART = PolicyPart(AddedKeys(), _capture_copies)

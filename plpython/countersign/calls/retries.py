@@ -1,0 +1,52 @@
+"""Tries work again after a conflict over locks. The application always wins one, and the agent's side backs off."""
+
+import itertools
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from countersign.calls import admission, failures
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.db.errors import LockConflict
+
+_Result = TypeVar("_Result")
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 1.5
+_NAP_SECONDS = 0.1
+
+
+def until_unlocked(call: Call, work: Callable[[], _Result]) -> _Result:
+    """Within the call's time limit. `work` must have committed nothing when it meets a conflict."""
+    started = time.monotonic()
+    for tried in itertools.count():
+        began = time.monotonic()
+        try:
+            return work()
+        except LockConflict:
+            call.worker.rollback()
+        except Exception as error:
+            # After a conflict, time runs out because the earlier tries have used it up.
+            if tried and (refusal := failures.general(error)) and refusal.code == "timeout":
+                break
+            raise
+        # A try may have held the application up for as long as it took, so the application then gets as long in peace.
+        pause = min(max(_FIRST_PAUSE_SECONDS * 2**tried, time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+        resume = time.monotonic() + pause * random.uniform(0.5, 1.5)
+        if call.standing.agent is None or resume - started >= call.seconds(_time_limit(call)):
+            break
+        while (left := resume - time.monotonic()) > 0:
+            time.sleep(min(left, _NAP_SECONDS))
+            call.worker.host.notice_interrupts()
+        call.worker.connect()
+        admission.admit_again(call)
+    raise Refusal(
+        "locked",
+        "Another transaction holds a row or table that this needs, or needs one that this holds. Nothing was saved.",
+        "Try again in a moment. If the application is always using these rows, change fewer at a time.",
+    )
+
+
+def _time_limit(call: Call) -> str:
+    return "read_seconds" if call.tool.access.effect == "reads" else "write_seconds"
