@@ -12,7 +12,18 @@ from agentctl.review.text import Piece
 
 LOOK_ALIKES = [
     *(None, "NULL", "", "empty", " ", "  ", "␣", "a", "a ", " a", "a b", "a  b", "a\xa0b", "a\tb", "a\nb", "a\\nb"),
-    *("a\u200b", "a\u3164", "a\ufe0f", '"a"', "a\\", text.Remark("set at commit"), "set at commit", 1, "1", Decimal("1.0")),
+    *(
+        "a\u200b",
+        "a\u3164",
+        "a\ufe0f",
+        '"a"',
+        "a\\",
+        text.Remark("set at commit"),
+        "set at commit",
+        1,
+        "1",
+        Decimal("1.0"),
+    ),
 ]
 
 

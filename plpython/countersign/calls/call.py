@@ -14,9 +14,6 @@ from countersign.db.model import Agent, Entry, Standing, Table
 from countersign.db.worker import Worker, use_runner
 from countersign.policy import limits
 
-# A row is held as text and as JSON, whole and in cells, for each of two runs and the undo, and again in the preview.
-_MEMORY_PER_BYTE = 16
-
 
 @entry_point
 def configure(settings: Mapping[str, str | int]) -> None: ...
@@ -48,11 +45,6 @@ class Call:
 
     def seconds(self, name: str) -> float:
         return float(self.agent.limits[name])
-
-    @property
-    def room(self) -> int:
-        """How many bytes of rows the engine may fetch, if it is to stay within memory_mb itself."""
-        return self.limit("memory_mb") * 2**20 // _MEMORY_PER_BYTE
 
     def ask(self, command: Command[Answer]) -> Answer:
         return self.worker.ask(command)

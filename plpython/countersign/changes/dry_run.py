@@ -13,7 +13,7 @@ from countersign.changes import compare, counters, locking, sequences, showing, 
 from countersign.changes.action import action_of
 from countersign.changes.perform import Outcome, perform
 from countersign.changes.rows import Place
-from countersign.changes.run import Run
+from countersign.changes.run import Run, Size
 from countersign.changes.undo.reversal import Reversal
 from countersign.db.commands import Command
 from countersign.db.errors import Overdue, ServerError
@@ -22,7 +22,7 @@ from countersign.proposals import previews
 from countersign.proposals.previews import Preview, Terms
 from countersign.statements.prepare import Statement
 
-_WORTH_TRYING_BYTES = limits.MEGABYTE  # of rows, from which on storing their snapshots could fail for their size
+_WORTH_TRYING_MEMORY = 4 * limits.MEGABYTE  # below this, storing the snapshots can't fail for their size
 
 
 @dataclass
@@ -30,7 +30,7 @@ class _Agreement:
     """What two runs that did the same have shown."""
 
     terms: Terms
-    bytes: int
+    memory: int
 
 
 def preview(call: Call, statements: list[Statement], clock: str, expected_rows: int | None) -> Preview:
@@ -52,7 +52,7 @@ def preview(call: Call, statements: list[Statement], clock: str, expected_rows: 
             f"changing these rows, try again. {advice}".strip(),
         )
     # The locks are gone by now, so the rest may take its time.
-    if agreed.bytes > _WORTH_TRYING_BYTES:
+    if agreed.memory > _WORTH_TRYING_MEMORY:
         snapshots.try_to_save(call, second)
     agreed.terms.clock = clock
     shown = showing.of_outcome(second, expected_rows, agreed.terms.undo)
@@ -69,12 +69,12 @@ def _run_again(call: Call, earlier: Outcome, hold_rows: bool) -> tuple[Outcome, 
             call.worker.send(Command("SAVEPOINT first_run"))
             earlier = perform(run, earlier.statements)
             call.worker.send(Command("ROLLBACK TO first_run"))
-            run.bytes = 0
+            run.used = Size()
         outcome = perform(run, earlier.statements)
         filled = compare.find_filled(earlier, outcome)
         compare.mask(earlier, filled)
         compare.mask(outcome, filled)
-        fingerprint, size = compare.fingerprint(outcome), run.bytes
+        fingerprint, size = compare.fingerprint(outcome), run.used.memory
         if fingerprint != compare.fingerprint(earlier):
             return outcome, None
         verdict, stamps = _rehearse_undo(run, outcome)

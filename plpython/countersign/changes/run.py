@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from countersign.calls import memory
 from countersign.calls.call import Call, configure
 from countersign.calls.refusals import Refusal
 from countersign.changes.ledger import Collected, Effect, Ledger, Targets
@@ -22,6 +24,13 @@ def collect_rows(max_bytes: int) -> Collected: ...
 def fired_triggers(writes: list[tuple[int, str]]) -> list[str]: ...
 
 
+class Size(NamedTuple):
+    """Of captured rows."""
+
+    text: int = 0  # bytes, as write_bytes counts them
+    memory: int = 0
+
+
 class Run(Ledger):
     """For use inside call.transaction(). `recovery` is the command that gets the worker out of a failed statement."""
 
@@ -30,13 +39,15 @@ class Run(Ledger):
         self.recovery = recovery
         self.row_limit = call.limit("write_rows")
         self.may_defer = False  # whether a table that it has written has a trigger or constraint that can wait
-        self.bytes = 0  # of the rows that it has captured
-        self._room = min(call.limit("write_bytes"), call.room)
+        self.used = Size()
+        self.room = Size(call.limit("write_bytes"), memory.allowance(call) // memory.RUNS_HELD)
 
     def make_room(self, rows: int) -> None:
         """For the undo of that many rows, whatever the limits have become. It may write each more than once."""
         self.row_limit = max(self.call.limit("write_rows"), rows)
-        self._room = self.bytes + 2 * self.call.limit("write_bytes")
+        self.room = Size(
+            self.used.text + 2 * self.call.limit("write_bytes"), self.used.memory + memory.allowance(self.call)
+        )
 
     def ask(self, sql: str) -> bytes:
         return self.call.worker.ask(self.call.as_person("value", sql), seconds=math.inf)
@@ -50,7 +61,7 @@ class Run(Ledger):
         withhold: bool = False,
     ) -> Effect:
         """Watched rows must be ones that the agent may see; or, with `withhold`, the others lose their cells."""
-        captured = self.bytes
+        used = self.used
         effect = self._execute(sql, targets, checks)
         rows = [delta for delta in effect.deltas if watched(delta)]
         unseen: set[Place] = set()
@@ -58,7 +69,7 @@ class Run(Ledger):
             # Only the table as it was can say whether those rows were within the filter. So look, and run again.
             self.take_back()
             unseen = self._unseen(rows, "old", withhold)
-            self.bytes = captured
+            self.used = used
             effect = self._execute(sql, targets, [])
             rows = [delta for delta in effect.deltas if watched(delta)]
             if {delta.old.place for delta in rows if delta.old} != before:
@@ -92,7 +103,7 @@ class Run(Ledger):
     def _execute(self, sql: str, targets: Targets, checks: Sequence[Command[object]]) -> Effect:
         call, worker = self.call, self.call.worker
         counters = {"countersign.row_limit": self.row_limit, "countersign.direct_rows": 0, "countersign.other_rows": 0}
-        collect = collect_rows(self._room - self.bytes)
+        collect = collect_rows(min(self.room.text - self.used.text, (self.room.memory - self.used.memory) // 4))
         results = worker.send(
             *checks,
             Command("SAVEPOINT statement"),
@@ -101,16 +112,27 @@ class Run(Ledger):
             collect,
             seconds=math.inf,  # the transaction has its own deadline
         )
-        collected = collect.read(results[-1].get_value(0, 0))
-        self.bytes += collected.bytes
+        answer = results[-1].get_value(0, 0) or b""
+        collected = collect.read(answer)
         self.may_defer |= collected.deferrable
-        if self.bytes > self._room:
+        self._weigh(collected, len(answer))
+        return self.account(collected, targets)
+
+    def _weigh(self, collected: Collected, size: int) -> None:
+        """Refuses rows that are too large. Their text has been withheld by collect_rows if that alone shows it."""
+        call, homes = self.call, [event[0] for event in collected.events]
+        self.load(set(homes))
+        cells = 2 * sum(len(table.columns) for oid in homes if (table := self.table(oid)))
+        needed = memory.of_captured_rows(max(size, 2 * collected.bytes), len(homes), cells)
+        self.used = Size(self.used.text + collected.bytes, self.used.memory + needed)
+        if self.used.text > self.room.text:
             raise Refusal(
                 "too_large",
-                f"The rows of this change hold more than {self._room:,} bytes, by write_bytes or memory_mb.",
+                f"The rows of this change hold more than {call.limit('write_bytes'):,} bytes.",
                 "Change fewer rows at a time.",
             )
-        return self.account(collected, targets)
+        if self.used.memory > self.room.memory:
+            raise memory.exceeded(call)
 
     def _unseen(self, deltas: list[Delta], side: str, tolerated: bool) -> set[Place]:
         """The rows that the filter or row-level security keeps from the agent."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from countersign.calls import failures
+from countersign.calls import failures, memory
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
@@ -34,7 +34,8 @@ def run_sql(call: Call, sql: str, purpose: str | None) -> Reply:
     statement = prepare_read(call, sql)
     most = call.limit("read_rows")
     query = f"{_as_arrays(statement)} LIMIT {most + 1}"
-    columns, fetched = checked(call, statement, call.as_person("rows", query, most, call.limit("read_bytes")))
+    room = memory.reply_bytes(call, call.limit("read_bytes"))
+    columns, fetched = checked(call, statement, call.as_person("rows", query, most, room))
     result = msgspec.json.decode(fetched, type=_Rows)
     reply = {"columns": _named_types(call, columns)} | msgspec.structs.asdict(result)
     call.usage.impact = Impact(result.row_count)

@@ -22,7 +22,8 @@ def test_a_held_dry_run_takes_no_lock_until_an_approver_asks(db, bot, policy):
     assert ok(db.login("carol").approve(waiting))["built"] == ["public.job.a"]
 
 
-def test_a_build_gives_way_to_the_application_and_can_be_confirmed_later(db, bot):
+def test_a_build_gives_way_to_the_application_and_can_be_confirmed_later(db, bot, policy):
+    policy(write_seconds=2)
     waiting = ok(propose(bot, "ALTER TABLE job ADD a int"))
     application = db.another(db.login("bob"))
     application.execute("BEGIN; SELECT FROM job")

@@ -9,14 +9,13 @@ from tests.harness import in_background, ok, refused, wait_until
 from tests.integration.writes.conftest import holding, trigger
 
 BOTH_ROWS = "UPDATE item SET price = 5 WHERE id = 1; UPDATE item SET price = 5 WHERE id = 2"
-WORKER = (
-    "FROM pg_stat_activity WHERE usename = countersign_private.role_name('worker') AND datname = current_database()"
-)
+WORKER = "FROM pg_stat_activity WHERE usename = countersign_private.role_name('worker')"
 
 
 def pause_once(db, seconds):
     """The agent's first write of row 1 keeps that row locked for so long."""
-    body = f"IF NEW.id = 1 AND session_user <> 'postgres' AND nextval('pauses') = 1 THEN PERFORM pg_sleep({seconds}); END IF;"
+    first = "NEW.id = 1 AND session_user <> 'postgres' AND nextval('pauses') = 1"
+    body = f"IF {first} THEN PERFORM pg_sleep({seconds}); END IF;"
     db.create("CREATE SEQUENCE pauses;" + trigger("pause", "AFTER UPDATE ON item", f"{body} RETURN NULL;"))
 
 
@@ -66,7 +65,7 @@ def test_a_commit_and_an_undo_let_go_of_a_row_that_the_application_waits_for(ite
 
 def test_a_read_lets_go_of_a_table_that_a_migration_waits_for(items):
     items.create(
-        """CREATE SEQUENCE pauses; CREATE FUNCTION nap() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+        """CREATE FUNCTION nap() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
            PERFORM pg_sleep(60) FROM pg_class WHERE oid = 'item'::regclass AND relnatts = 3; RETURN 1; END $$"""
     )
     call = in_background(
@@ -123,6 +122,18 @@ def test_memory_mb_bounds_the_rows_that_the_callers_backend_takes_in(items):
     items.execute("UPDATE item SET name = repeat('x', 1000000)")
     assert "memory_mb" in refused(items.bot(memory_mb=64).propose("UPDATE item SET price = 1"), "too_large")["message"]
     ok(items.bot(memory_mb=256).propose("UPDATE item SET price = 1"))
+    read = ok(items.bot(memory_mb=64, read_bytes=50_000_000).run_sql("SELECT name, name FROM item"))
+    assert (read["row_count"], read["truncated"]) == (4, True)
+
+
+def test_memory_mb_counts_small_cells_too(db):
+    columns = [f"c{n}" for n in range(400)]
+    db.create(f"CREATE TABLE wide (id int PRIMARY KEY, {' int, '.join(columns)} int)")
+    bot, lines = db.bot(memory_mb=64), [",".join(columns), *[",".join("1" * 400)] * 200]
+    assert "memory_mb" in refused(bot.import_records("wide", "\n".join(lines), []), "too_large")["message"]
+    assert (
+        "memory_mb" in refused(bot.propose("INSERT INTO wide SELECT generate_series(1, 400)"), "too_large")["message"]
+    )
 
 
 def test_previews_have_a_budget_and_the_last_can_still_be_confirmed(items):

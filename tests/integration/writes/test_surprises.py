@@ -54,7 +54,8 @@ def test_a_copy_that_was_added_since_follows_its_original_back(authors):
 def test_a_key_ahead_of_its_sequence_is_warned_of_and_not_committed_directly(db, column):
     db.create(
         "CREATE SEQUENCE t_id_seq;" * ("nextval" in column)
-        + f"CREATE TABLE t (id {column} PRIMARY KEY, n int); INSERT INTO t (n) VALUES (1), (2); DELETE FROM t WHERE id = 1"
+        + f"CREATE TABLE t (id {column} PRIMARY KEY, n int);"
+        + "INSERT INTO t (n) VALUES (1), (2); DELETE FROM t WHERE id = 1"
     )
     bot = db.bot(write="direct")
     for reply in (
@@ -77,15 +78,17 @@ def test_direct_mode_waits_when_other_rows_match_than_were_expected(items):
     assert ok(bot.propose("UPDATE item SET price = 1 WHERE id < 3", expected_rows=2))["state"] == "committed"
 
 
-def test_a_change_whose_snapshots_would_be_too_large_is_refused_at_the_preview(db):
-    # Few bytes, but each cell of a snapshot takes its column's name along.
-    columns = ", ".join(f"{'c' * 55}{n} int DEFAULT 1" for n in range(500))
-    db.create(
-        f"CREATE TABLE wide (id int PRIMARY KEY, {columns}); INSERT INTO wide (id) SELECT generate_series(1, 400)"
-    )
-    bot = db.bot(memory_mb=64, write_seconds=120)
-    refused(bot.propose("DELETE FROM wide"), "too_large")
-    bot.write("DELETE FROM wide WHERE id <= 20")
+def test_a_change_that_is_too_large_to_commit_is_refused_at_the_preview(db):
+    # A control character takes six bytes in JSON, and a snapshot holds its value several times over.
+    db.create("CREATE TABLE note (id int PRIMARY KEY, body text)")
+    bot, outcomes = db.bot(memory_mb=64), []
+    for size in (100_000, 600_000, 900_000, 1_200_000):
+        db.execute(f"DELETE FROM note; INSERT INTO note VALUES (1, repeat(chr(1), {size}))")
+        proposal = bot.propose("DELETE FROM note")
+        outcomes.append(proposal["ok"] or refused(proposal, "too_large")["code"])
+        if proposal["ok"]:
+            ok(bot.confirm_write(proposal["pending_id"]))
+    assert (outcomes[0], outcomes[-1]) == (True, "too_large")
 
 
 @pytest.mark.parametrize("fault", ["RAISE disk_full", "NEW.price := random()"])

@@ -8,7 +8,7 @@ import uuid
 
 from psycopg import postgres
 
-from countersign.calls import admission
+from countersign.calls import admission, memory
 from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -123,6 +123,7 @@ def _own_export(call: Call, export_id: str) -> str:
 def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str]:
     """Gives the number of rows and their lines. PostgreSQL writes those, since it alone can tell NULL from ''."""
     most, types = call.limit("export_rows"), [oid for _, oid in described]
+    room = memory.reply_bytes(call, MOST_BYTES)
     aliases = [f"c{index}" for index in range(len(types))]
     # A row's text form is a line of CSV in parentheses, but for its doubled backslashes. A lone backslash
     # therefore occurs in no row, and can separate them.
@@ -130,7 +131,7 @@ def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str
     if len(types) == 1:
         row = f"""COALESCE(NULLIF({row}, '()'), '("")')"""  # an empty line would be read as no row at all
     query = f"""
-        SELECT pg_catalog.concat(found, ' ', CASE WHEN pg_catalog.octet_length(lines) <= {MOST_BYTES} THEN lines END)
+        SELECT pg_catalog.concat(found, ' ', CASE WHEN pg_catalog.octet_length(lines) <= {room} THEN lines END)
         FROM (SELECT pg_catalog.count(*), pg_catalog.string_agg({row}, '\\')
               FROM (SELECT * FROM ({statement.run_sql}\n) AS q LIMIT {most + 1}) AS q ({", ".join(aliases)})
         ) AS saved (found, lines)"""
@@ -144,7 +145,7 @@ def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str
         )
     if int(count) and not lines:
         raise Refusal(
-            "too_large", f"The result is larger than {MOST_BYTES:,} bytes.", "Export fewer rows or columns at a time."
+            "too_large", f"The result is larger than {room:,} bytes.", "Export fewer rows or columns at a time."
         )
     return int(count), lines[1:-1].replace(")\\(", "\n").replace("\\\\", "\\") + "\n" * bool(lines)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from countersign.calls import memory
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
@@ -33,6 +34,7 @@ def import_records(
     names, problems = layout.Names(into, _chosen_columns(column_map)), Problems()
     notes = [source] if source else []
     found = layout.read(data, names, call.limit("import_rows"), problems, notes, call.worker.host.notice_interrupts)
+    memory.require_room_to_import(call, len(found.rows) * len(found.columns))
     key = _key(into, found.columns, names, key_columns, notes)
     _leave_out_generated(into, found, key, notes)
     cells.normalise(call, into, found, spelling, problems, notes)

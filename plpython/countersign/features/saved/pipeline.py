@@ -2,7 +2,7 @@
 
 import contextlib
 
-from countersign.calls import budgets
+from countersign.calls import budgets, memory
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
@@ -59,6 +59,7 @@ def refresh(call: Call, table: str, sql: str, stack: contextlib.ExitStack) -> Re
     budgets.spend_try(call, to_commit=True)
     run = Run(call)
     run.row_limit = 2 * most  # those that go, and those that come
+    run.room = run.room._replace(memory=memory.allowance(call))  # there is only the one run
     stack.enter_context(call.transaction())
     call.ask(lock_target(entry.oid))
     try:
