@@ -2,6 +2,8 @@
 
 Each proposal moves one unit between two accounts and records the transfer under a number of its own. So the
 application's tables say by themselves which proposals have taken effect.
+
+To run it in parts, give each part a seed of its own: --faults 250 --seed 2.
 """
 
 import contextlib
@@ -12,7 +14,7 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,13 +24,29 @@ from rich.progress import track
 
 from agentctl import database
 from agentctl.database import Connection
+from devtools.full_disk import Disk, disk_for
 from devtools.server import Server
 from devtools.setup import agentctl, guard
 
 AGENTS = 3
+FULL_DISK = "fill the disk"
+# Of every 50 faults. Those that restart the server take ten times as long as the others, and so are fewer.
+_SHARES = {
+    "cancel the caller": 12,
+    "cancel the worker": 12,
+    "terminate the caller": 5,
+    "terminate the worker": 10,
+    "kill -9 the caller": 2,
+    "kill -9 the worker": 2,
+    "immediate shutdown": 2,
+    FULL_DISK: 5,
+}
+# A row with this much padding fits in no page that is in use, so its table has to grow.
+_PAGE_FILLER = 8100
 _SCHEMA = """
 CREATE TABLE account (id int PRIMARY KEY, balance int NOT NULL);
-CREATE TABLE transfer (number int PRIMARY KEY, agent int NOT NULL);
+CREATE TABLE transfer (number int PRIMARY KEY, agent int NOT NULL, padding text) WITH (autovacuum_enabled = false);
+ALTER TABLE transfer ALTER padding SET STORAGE PLAIN;
 CREATE TABLE leg (transfer int REFERENCES transfer ON DELETE CASCADE, side int);
 INSERT INTO account SELECT n, 0 FROM generate_series(-9, 9) AS n;
 GRANT ALL ON account, transfer, leg TO alice;
@@ -37,10 +55,11 @@ _AGENT = """
 [agents.bot{0}]
 person = "alice"
 write = "confirm"
-limits = {{ writes_per_hour = 1000000, bulk_rows = 10 }}
+limits = {{ writes_per_hour = 1000000, previews_per_hour = 1000000, bulk_rows = 10 }}
 tables."public.*" = {{ insert = true, update = true, delete = true }}
 """
-_TRANSFER = """INSERT INTO transfer VALUES ({number}, {agent}); INSERT INTO leg VALUES ({number}, 1), ({number}, -1);
+_TRANSFER = """INSERT INTO transfer VALUES ({number}, {agent}, repeat('x', {padding}));
+               INSERT INTO leg VALUES ({number}, 1), ({number}, -1);
                UPDATE account SET balance = balance + sign(id) WHERE abs(id) = {agent}"""
 _ROWS = 5
 # Each gives a row for everything that is amiss.
@@ -78,34 +97,46 @@ class Agent:
     told: dict[str, tuple[int, set[str]]] = field(default_factory=dict)
     connection: Connection | None = None
     surprises: list[Any] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # that each tool took last time
+    disk_is_full: bool = False
 
     def call(self, tool: str, **arguments: Any) -> dict[str, Any]:
         if self.connection is None or self.connection.closed:
             self.connection = database.connect(self.url)
-        self.tool = tool
+        self.tool, started = tool, time.monotonic()
         try:
             reply = database.call(self.connection, tool, **arguments)
         finally:
             self.tool = ""
         if not reply["ok"]:
-            if reply["error"]["code"] not in ("unavailable", "timeout", "locked"):
+            no_room = self.disk_is_full and reply["error"].get("sqlstate") == psycopg.errors.DiskFull.sqlstate
+            if reply["error"]["code"] not in ("unavailable", "timeout", "locked") and not no_room:
                 self.surprises.append(reply)
             raise psycopg.OperationalError(reply["error"]["message"])
+        self.seconds[tool] = time.monotonic() - started
         return reply
+
+    def transfer(
+        self, number: int, undo: bool, padding: int = 0, before: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`before` is told each tool that is about to commit."""
+        sql = _TRANSFER.format(number=number, agent=self.number, padding=padding)
+        pending_id = self.call("propose_write", summary=str(number), sql=sql)["pending_id"]
+        self.told[pending_id] = number, {"waiting", "committed"}
+        before("confirm_write")
+        undo_id = self.call("confirm_write", pending_id=pending_id)["undo_id"]
+        self.told[pending_id] = number, {"committed"}
+        if undo:
+            self.told[pending_id] = number, {"committed", "undone"}
+            before("undo_write")
+            self.call("undo_write", undo_id=undo_id)
+            self.told[pending_id] = number, {"undone"}
 
     def work(self, numbers: "itertools.count[int]", stop: threading.Event) -> None:
         with contextlib.suppress(psycopg.OperationalError, database.Problem):
             while not stop.is_set():
                 number = next(numbers)
-                sql = _TRANSFER.format(number=number, agent=self.number)
-                pending_id = self.call("propose_write", summary=str(number), sql=sql)["pending_id"]
-                self.told[pending_id] = number, {"waiting", "committed"}
-                undo_id = self.call("confirm_write", pending_id=pending_id)["undo_id"]
-                self.told[pending_id] = number, {"committed"}
-                if number % 3:
-                    self.told[pending_id] = number, {"committed", "undone"}
-                    self.call("undo_write", undo_id=undo_id)
-                    self.told[pending_id] = number, {"undone"}
+                self.transfer(number, undo=number % 4 > 0)
 
     def check(self, admin: Connection, tally: Counter[str]) -> list[Any]:
         """check_proposal agrees with the tables and with every reply; and a confirm that was lost can be repeated."""
@@ -117,7 +148,7 @@ class Agent:
                 self.surprises.append((pending_id, state, possible))
             if len(possible) > 1:
                 tally[f"{'confirms' if 'waiting' in possible else 'undos'} that failed, and left it {state}"] += 1
-            if "waiting" in possible:
+            if "waiting" in possible and state in possible:
                 self.call("confirm_write", pending_id=pending_id)
                 if not _is_there(admin, number):
                     self.surprises.append((pending_id, "is not there after a second confirm"))
@@ -164,65 +195,118 @@ def _worker_of(admin: Connection, agent: Agent) -> int:
     return int(database.value(admin, f"{query} ORDER BY state_change DESC", now))
 
 
-def _set_up(server: Server) -> list[Agent]:
+def _set_up(server: Server, disk: Disk) -> list[Agent]:
     server.add_role("alice")
-    dsn, numbers = server.add_database("chaos"), range(1, AGENTS + 1)
-    server.execute(_SCHEMA, "chaos")
+    dsn, numbers = disk.add_database("chaos", _SCHEMA, "transfer"), range(1, AGENTS + 1)
     urls = [guard(dsn, "".join(map(_AGENT.format, numbers)), "bot1")]
     urls += [agentctl(dsn, "key", "create", f"bot{number}") for number in numbers[1:]]
     return [Agent(number, url) for number, url in zip(numbers, urls, strict=True)]
 
 
 def _strike(victim: Agent, tool: str, chance: random.Random) -> None:
-    """Times one call of the tool, and returns at a random point of a later one."""
+    """Returns at a random point of a call of the tool."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        if victim.tool == tool and tool in victim.seconds:
+            time.sleep(chance.uniform(0, victim.seconds[tool]))
+            if victim.tool == tool:
+                return
+        time.sleep(0.001)
+    raise click.ClickException(f"bot{victim.number} has stopped with no fault: {victim.surprises}")
 
-    def until(running: bool) -> float:
-        deadline = time.monotonic() + 60
-        while (victim.tool == tool) != running:
-            if time.monotonic() > deadline:
-                raise click.ClickException(f"bot{victim.number} has stopped with no fault: {victim.surprises}")
-            time.sleep(0.0005)
-        return time.monotonic()
 
-    started = until(True)
-    seconds = until(False) - started
-    while victim.tool != tool:
-        until(True)
-        time.sleep(chance.uniform(0, seconds))
-        seconds *= 0.9
+@dataclass
+class Chaos:
+    server: Server
+    disk: Disk
+    agents: list[Agent]
+    chance: random.Random
+    numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+    tally: Counter[str] = field(default_factory=Counter)
+
+    @contextlib.contextmanager
+    def _at_work(self, agents: list[Agent]) -> Iterator[None]:
+        stop = threading.Event()
+        threads = [threading.Thread(target=agent.work, args=(self.numbers, stop), daemon=True) for agent in agents]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+        for thread in threads:
+            thread.join()
+
+    def _signal(self, admin: Connection, name: str, victim: Agent, tool: str) -> None:
+        worker = _worker_of(admin, victim)
+        assert victim.connection is not None
+        caller = victim.connection.info.backend_pid
+        with self._at_work(self.agents):
+            _strike(victim, tool, self.chance)
+            _faults(self.server)[name](caller, worker)
+
+    def _fill_disk(self, victim: Agent, tool: str) -> None:
+        """Just before the victim's call, and so at any point of the others'."""
+
+        def fill(next_tool: str) -> None:
+            if next_tool == tool:
+                for agent in self.agents:
+                    agent.disk_is_full = True
+                self.disk.fill()
+
+        with self._at_work([agent for agent in self.agents if agent is not victim]):
+            try:
+                victim.transfer(next(self.numbers), tool == "undo_write", _PAGE_FILLER, fill)
+                self.tally[f"full disk: {tool} needed no more room"] += 1
+            except psycopg.OperationalError:
+                self.tally[f"full disk: {tool} was refused"] += 1
+        self.disk.free()
+        for agent in self.agents:
+            agent.disk_is_full = False
+
+    def inject(self, admin: Connection, name: str) -> Connection:
+        """One fault, and the checks after it. Gives the administrator's connection, which may be a new one."""
+        victim, tool = self.chance.choice(self.agents), self.chance.choice(["confirm_write", "undo_write"])
+        if name == FULL_DISK:
+            # The first is in a confirm, which is sure to need room.
+            tool = tool if self.tally[f"fault: {name}"] else "confirm_write"
+            self._fill_disk(victim, tool)
+        else:
+            self._signal(admin, name, victim, tool)
+        admin.close()
+        admin = _admin(self.server)
+        amiss = [(what, row) for what, query in _CHECKS.items() for row in admin.execute(query.encode())]
+        if amiss := amiss + [surprise for agent in self.agents for surprise in agent.check(admin, self.tally)]:
+            raise click.ClickException(f"After {name} in {tool}: {amiss[:5]}")
+        self.tally[f"fault: {name}"] += 1
+        return admin
+
+
+def _schedule(kinds: Sequence[str], count: int) -> list[str]:
+    """Each kind is spread evenly, so that a short run has them all."""
+    places = sorted((turn / _SHARES[name], name) for name in kinds for turn in range(_SHARES[name]))
+    return [name for _, name in itertools.islice(itertools.cycle(places), count)]
 
 
 @click.command(help=__doc__)
-@click.option("--faults", "count", default=210, show_default=True)
+@click.option("--faults", "count", default=1000, show_default=True)
 @click.option("--seed", default=1, show_default=True)
-def main(count: int, seed: int) -> None:
-    chance, numbers, tally = random.Random(seed), itertools.count(1), Counter[str]()
-    with Server(durable=True) as server:
-        agents, faults = _set_up(server), _faults(server)
-        admin = _admin(server)
-        for name in track(list(itertools.islice(itertools.cycle(faults), count)), "Faults", transient=True):
-            victim, tool = chance.choice(agents), chance.choice(["confirm_write", "undo_write"])
-            worker, stop = _worker_of(admin, victim), threading.Event()
-            assert victim.connection is not None
-            caller = victim.connection.info.backend_pid
-            threads = [threading.Thread(target=agent.work, args=(numbers, stop), daemon=True) for agent in agents]
-            for thread in threads:
-                thread.start()
-            _strike(victim, tool, chance)
-            faults[name](caller, worker)
-            stop.set()
-            for thread in threads:
-                thread.join()
-            admin.close()
-            admin = _admin(server)
-            amiss = [(what, row) for what, query in _CHECKS.items() for row in admin.execute(query.encode())]
-            if amiss := amiss + [surprise for agent in agents for surprise in agent.check(admin, tally)]:
-                raise click.ClickException(f"After {name} in {tool}: {amiss[:5]}")
-            tally[f"fault: {name}"] += 1
+@click.option("--only", type=click.Choice(list(_SHARES)), multiple=True, help="Inject just this kind. Repeatable.")
+def main(count: int, seed: int, only: tuple[str, ...]) -> None:
+    # Recovery replays the log since the last checkpoint, so a short log makes for a quick restart.
+    with Server(durable=True, max_wal_size="64MB", min_wal_size="32MB") as server, disk_for(server) as disk:
+        click.echo(f"A full disk: {disk.description}.")
+        chaos = Chaos(server, disk, _set_up(server, disk), random.Random(seed))
+        admin, tally, started = _admin(server), chaos.tally, time.monotonic()
+        for name in track(_schedule(only or list(_SHARES), count), "Faults", transient=True):
+            admin = chaos.inject(admin, name)
         tally.update(f"proposals {state}" for (state,) in admin.execute("SELECT state FROM countersign.proposals"))
     for line, number in sorted(tally.items()):
         click.echo(f"{number:6}  {line}")
-    click.echo(f"chaos: {count} faults, and after each every proposal was whole or absent")
+    if tally[f"fault: {FULL_DISK}"] and not tally["full disk: confirm_write was refused"]:
+        raise click.ClickException("No confirm met the full disk, so the run shows nothing about it.")
+    seconds = time.monotonic() - started
+    click.echo(f"chaos: {count} faults in {seconds:.0f} s, and after each every proposal was whole or absent")
 
 
 if __name__ == "__main__":
