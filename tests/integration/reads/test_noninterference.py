@@ -1,108 +1,123 @@
-"""Two databases that differ only in hidden columns and filtered-out rows must give an agent the same replies."""
+"""Two databases that differ only in what the policy withholds must give an agent the same replies.
 
-from hypothesis import HealthCheck, given, seed, settings
-from hypothesis import strategies as st
-
-from tests.harness import EVERYTHING
-
-SCHEMA = """
-CREATE TABLE masked (id int PRIMARY KEY, n int, label text, secret text, CHECK (n < 1000));
-CREATE TABLE fenced (id int PRIMARY KEY, n int, label text, secret text, mine boolean DEFAULT true);
-CREATE INDEX ON fenced (n);
-INSERT INTO masked SELECT i, i % 3, i::text, {secret} FROM generate_series(1, 4) AS i;
-INSERT INTO fenced SELECT i, i % 3 + 1, i::text, {secret} FROM generate_series(1, 4) AS i;
-INSERT INTO fenced SELECT i, {n}, {label}, {secret}, false FROM generate_series(5, {last}) AS i;
+A case is one generated read, or one proposal with its confirm and undo. tests/generated.py says how to run more.
 """
-WORLDS = [
-    {"secret": "i::text", "n": "1", "label": "'1'", "last": 6},
-    {"secret": "nullif('word ' || i, 'word 2')", "n": "0", "label": "'not a number ' || i", "last": 9},
-]
-SCOPE = {
-    "masked": f'hide = ["secret"]\n{EVERYTHING}',
-    "fenced": f'hide = ["secret", "mine"]\nwhere = "mine"\n{EVERYTHING}',
-}
 
-tables = st.sampled_from(["masked", "fenced", "public.fenced", "ONLY masked"])
-leaves = st.sampled_from(
-    [
-        "t.id",
-        "t.n",
-        "t.label::int",
-        "t.label::int",
-        "0",
-        "1",
-        "6",
-        "2000",
-        "t.secret::int",
-        "length(t::text)",
-        "length(to_jsonb(t)::text)",
-        "(t).n",
-        "t.xmin::text::int * 0",
-        "pg_column_size(t.*)",
-    ]
-)
+import re
+
+import pytest
+
+from tests.generated import LANGUAGES, Run, accepts, examples, policy_of, speaking
+from tests.harness import Database
+from tests.integration.reads.random_probes import Probes
+from tests.integration.reads.random_worlds import Worlds
+
+CASES = examples(500)
+# A long run has more reads to a schema, because they cost a tenth of a write and a hundredth of a schema.
+READS, WRITES = (40, 10) if CASES < 2000 else (470, 30)
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def _combine(inner):
-    return st.one_of(
-        st.builds("({} {} {})".format, inner, st.sampled_from("+-/%"), inner),
-        st.builds("(CASE WHEN {} > {} THEN {} ELSE 1 END)".format, inner, inner, inner),
-        st.builds(
-            "(SELECT {}({})::int FROM {} t WHERE {} <> 0)".format,
-            st.sampled_from(["count", "max", "sum"]),
-            inner,
-            tables,
-            inner,
-        ),
-    )
+def comparable(value):
+    """Without ids, times and logins. The order of a preview's rows is a known channel, as is which it cuts off."""
+    if isinstance(value, str):
+        return UUID.sub("ID", value)
+    if isinstance(value, list):
+        parts = [comparable(part) for part in value]
+        return sorted(parts, key=repr) if parts and all(isinstance(part, dict) for part in parts) else parts
+    if isinstance(value, dict):
+        cut = ("rows",) if value.get("truncated") and "verb" in value else ()
+        return {key: comparable(part) for key, part in value.items() if not key.endswith(("_id", "_at", "_by", *cut))}
+    return value
 
 
-numbers = st.recursive(leaves, _combine, max_leaves=4)
-conditions = st.builds("{} {} {}".format, numbers, st.sampled_from(["=", "<", ">=", "IS DISTINCT FROM"]), numbers)
-reads = st.one_of(
-    st.builds("SELECT *, {} FROM {} t WHERE {} ORDER BY t.id".format, numbers, tables, conditions),
-    st.builds(
-        "SELECT count(*), sum({}) FROM {} t {} JOIN {} u ON u.n = {}".format,
-        numbers,
-        tables,
-        st.sampled_from(["", "LEFT", "RIGHT"]),
-        tables,
-        numbers,
-    ),
-    st.builds("SELECT t.id, t.label, max({}) FROM {} t GROUP BY t.id ORDER BY 1".format, numbers, tables),
-    st.builds("SELECT {} FROM {} t EXCEPT SELECT {} FROM {} t ORDER BY 1".format, numbers, tables, numbers, tables),
-)
-writes = st.one_of(
-    st.builds("UPDATE {} t SET n = {} WHERE {} RETURNING *".format, tables, numbers, conditions),
-    st.builds("DELETE FROM {} t WHERE {}".format, tables, conditions),
-    st.builds("INSERT INTO masked (id, n) SELECT t.id + 50, {} FROM {} t".format, numbers, tables),
-    st.builds(
-        "INSERT INTO fenced AS t VALUES (1, 1), (5, 1) ON CONFLICT (id) DO UPDATE SET n = {} WHERE {}".format,
-        numbers,
-        conditions,
-    ),
-)
+class Pair:
+    """The same calls in both databases."""
+
+    def __init__(self, databases, worlds, tally, steps):
+        self.databases, self.worlds, self.tally, self.steps = databases, worlds, tally, steps
+        self.bots = [database.agent("bot") for database in databases]
+        self.fill()
+
+    def fill(self):
+        for world, database in enumerate(self.databases):
+            database.execute(self.worlds.rows(world))
+
+    def call(self, tool, arguments, *more):
+        """`arguments` has the first argument for each database. Gives both replies if they are ok."""
+        replies = [getattr(bot, tool)(each, *more) for bot, each in zip(self.bots, arguments, strict=True)]
+        code = replies[0].get("error", {}).get("code", "ok")
+        self.tally[f"{tool}: {code}"] += 1
+        if replies[0] != replies[1]:
+            first, second = map(comparable, replies)
+            assert first == second, f"{tool}: {arguments[0]}\n{first}\n{second}"
+        assert code != "unavailable", f"{tool}: {arguments[0]}"
+        return replies if code == "ok" else None
+
+    def write(self, sql, chance):
+        previews = self.call("propose", [sql] * 2)
+        if not previews:
+            return
+        self.steps.append(f"{sql};")
+        pending = [preview["pending_id"] for preview in previews]
+        if chance.random() < 0.15:
+            self.edit(chance)
+        if commits := self.call("confirm_write", pending, True):
+            for table in ("item", "copies"):
+                self.call("run_sql", [f"SELECT * FROM {table} t ORDER BY t::text"] * 2)
+            if chance.random() < 0.4:
+                self.edit(chance)
+            self.call("undo_write", [commit["undo_id"] for commit in commits])
+            self.call("confirm_write", pending, True)
+        else:
+            self.call("cancel_proposal", pending)
+        self.call(chance.choice(["check_proposal", "show_proposal"]), pending)
+        # Afresh, or rows would come to lie in different orders, and a statement would fail on different ones.
+        self.fill()
+        self.steps.pop()
+
+    def edit(self, chance):
+        scripts = self.worlds.edit(chance)
+        self.steps[-1] += f"\n-- then the application: {scripts[0]}"
+        for database, script in zip(self.databases, scripts, strict=True):
+            database.execute(script)
 
 
-def test_replies_do_not_depend_on_what_is_hidden_or_filtered_out(db, new_db):
-    bots = []
-    for database, world in zip((db, new_db().install()), WORLDS, strict=True):
-        database.create(SCHEMA.format(**world))
-        bots.append(database.bot(SCOPE))
-    outcomes = set()
+def set_up(database, worlds, policy):
+    database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC")
+    database.create(worlds.script)
+    if not accepts(database, policy):
+        return False
+    database.execute(worlds.after_apply)
+    return True
 
-    @seed(1)
-    @settings(max_examples=250, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(st.one_of(reads.map(lambda sql: ("run_sql", sql)), writes.map(lambda sql: ("propose", sql))))
-    def same(call):
-        first, second = (
-            {key: value for key, value in getattr(bot, call[0])(call[1]).items() if not key.endswith(("_id", "_at"))}
-            for bot in bots
-        )
-        assert first == second
-        outcomes.add((call[0], first.get("error", {}).get("code")))
 
-    same()
-    assert outcomes >= {
-        (tool, code) for tool in ("run_sql", "propose") for code in (None, "database_error", "out_of_scope")
-    }
+@pytest.fixture
+def databases(server, language):
+    with speaking(language, server) as on, Database(on).install() as first, Database(on).install() as second:
+        yield first, second
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_replies_do_not_depend_on_what_is_hidden_or_filtered_out(databases, language):
+    run = Run(f"secrecy in {language}", CASES)
+    for number, chance in run.schemas():
+        worlds = Worlds(chance)
+        policy, probes = policy_of(databases[0], worlds.entries), Probes(chance, worlds)
+        with run.schema(number) as steps:
+            steps += [worlds.script, f"-- the policy: {worlds.entries}", worlds.after_apply]
+            if not all(set_up(database, worlds, policy) for database in databases):
+                run.tally["schemas: refused by apply"] += 1
+                continue
+            run.tally[f"schemas: {worlds.layout}"] += 1
+            pair = Pair(databases, worlds, run.tally, steps)
+            for case in range(READS + WRITES):
+                run.done += 1
+                if case < READS:
+                    pair.call("run_sql", [probes.read()] * 2)
+                else:
+                    pair.write(probes.write(), chance)
+    run.finish()
+    assert set(run.tally) >= {
+        f"{tool}: {code}" for tool in ("run_sql", "propose") for code in ("ok", "database_error", "out_of_scope")
+    } | {"confirm_write: ok", "undo_write: ok"}

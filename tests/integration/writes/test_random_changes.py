@@ -1,29 +1,30 @@
 """On random schemas: the commit equals the SQL run directly, the preview equals the commit, and undo restores all.
 
-COUNTERSIGN_EXAMPLES is the number of proposals. They come ten to a schema, each on what the last has left.
+Nor does a commit touch what the policy protects, a reply show what it withholds, or an undo overwrite a later edit.
+A case is one proposal, on what the last has left. tests/generated.py says how to run more.
 """
 
-import itertools
-import os
 from collections import Counter
 
 import psycopg
-from hypothesis import HealthCheck, Phase, given, note, seed, settings
+import pytest
 
-from tests.harness import EVERYTHING, ok, refused
-from tests.integration.writes.random_changes import histories
+from tests.generated import LANGUAGES, Run, accepts, examples, policy_of, speaking
+from tests.harness import Database, ok, refused
+from tests.integration.writes.random_changes import SECRET, Schema, with_filters
 from tests.integration.writes.values import TYPES
 
-EXAMPLES = int(os.environ.get("COUNTERSIGN_EXAMPLES", 200))
-LENGTH = 10
+CASES = examples(120)
+LENGTH = 10 if CASES < 1000 else 20
+EDITED = 777
 OWN_COLUMNS = ("id", "ref", "n", "v", "twice")
 CELL = "'{0}', CASE WHEN num_nonnulls({0}) = 1 THEN format('%s', {0}) END"
 
 
 class Trial:
-    def __init__(self, db, names, tally):
-        self.db, self.names, self.tally = db, names, tally
-        self.bot = db.bot(dict.fromkeys(names, EVERYTHING), writes_per_hour=10**6, preview_rows=1000)
+    def __init__(self, db, schema, tally):
+        self.db, self.schema, self.tally = db, schema, tally
+        self.names, self.bot = [table.name for table in schema.tables], db.agent("bot")
         tables = db.all(
             """SELECT relname::text, array_agg(attname::text ORDER BY attnum) FROM pg_class c
                JOIN pg_attribute ON attrelid = c.oid WHERE relname ~ '^t[0-9]' AND relkind = 'r' AND attnum > 0
@@ -39,6 +40,19 @@ class Trial:
         """For each row: its table, the text of every cell, and the row as JSON."""
         return self.db.all(self.query)
 
+    def call(self, tool, *arguments):
+        reply = getattr(self.bot, tool)(*arguments)
+        assert SECRET not in str(reply), f"{tool}: {reply}"
+        return reply
+
+    def off_limits(self, rows):
+        """The rows that the agent may not change, in the columns that no trigger sets."""
+        return Counter(
+            (table, *(cells.get(name) for name in OWN_COLUMNS))
+            for table, cells, row in rows
+            if table in self.schema.protected or not row["mine"]
+        )
+
     def directly(self, sql, sqlstate):
         """The tables after the bare SQL, which must end as the proposal did: with that error, or with none.
 
@@ -47,7 +61,7 @@ class Trial:
         for attempt in range(300):
             try:
                 with self.db.connection.transaction(force_rollback=True):
-                    self.db.execute(f"{sql}; SET CONSTRAINTS ALL IMMEDIATE")
+                    self.db.execute(f"{with_filters(sql)}; SET CONSTRAINTS ALL IMMEDIATE")
                     ending, texts = None, self.texts()
             except psycopg.Error as error:
                 ending, texts = error.sqlstate, None
@@ -57,8 +71,12 @@ class Trial:
         raise AssertionError(f"PostgreSQL ends with {ending}, and the proposal with {sqlstate}")
 
     def commit(self, sql):
-        """Gives the change, or None if PostgreSQL refuses the SQL."""
-        before, change = self.texts(), self.bot.propose(sql)
+        """Gives the change, or None if PostgreSQL or the policy refuses the SQL."""
+        before, change = self.texts(), self.call("propose", sql)
+        if self.schema.may_refuse and not change["ok"] and change["error"]["code"] == "out_of_scope":
+            assert without(self.texts(), set()) == without(before, set())
+            self.tally["refused, as out of scope"] += 1
+            return None
         expected = self.directly(sql, None if change["ok"] else refused(change, "database_error")["sqlstate"])
         if not change["ok"]:
             self.tally["refused, as by PostgreSQL"] += 1
@@ -70,26 +88,55 @@ class Trial:
         ]
         if any(part["truncated"] for part in sections(change)):
             shown = ok(self.db.preview_rows(change["pending_id"], change["preview_id"]))["rows"]
-        change |= ok(self.bot.confirm_write(change["pending_id"], True))
+        if change["needs_approver"]:
+            assert self.schema.protected and not self.call("confirm_write", change["pending_id"], True)["ok"]
+            assert without(self.texts(), set()) == without(before, set())
+            ok(self.bot.cancel_proposal(change["pending_id"]))
+            self.tally["left to an approver"] += 1
+            return None
+        change |= ok(self.call("confirm_write", change["pending_id"], True))
         after = self.texts()
+        assert self.off_limits(after) == self.off_limits(before)
         filled = {f"public.{name}.{column}" for name in self.names for column in ("stamp", "serial")}
         assert without(after, filled) == without(expected, filled)
         assert applied(shown, before) == applied([], after)
         self.tally["committed" if change["row_count"] else "committed, with no row"] += 1
-        return change | {"before": before, "sql": sql}
+        return change | {"before": before, "after": after, "sql": sql}
+
+    def undo_after_edit(self, change):
+        """Edits the copies that the change's triggers made, if any. The undo must keep the edits, or be refused."""
+        copies = [
+            {(table, row["id"], row["ref"], row["copied"]) for table, _, row in change[when]}
+            for when in ("before", "after")
+        ]
+        fresh = [copy[:2] for copy in copies[1] - copies[0] if copy[:3] in {old[:3] for old in copies[0]}]
+        if not fresh or not change["undo"]["possible"]:
+            return False
+        for table, number in fresh:
+            self.db.execute(f"UPDATE ONLY {table} SET copied = {EDITED} WHERE id = {number}")
+        edited = self.texts()
+        reply = self.call("undo_write", change["undo_id"])
+        if reply["ok"]:
+            kept = [sum(row["copied"] == EDITED for _, _, row in rows) for rows in (edited, self.texts())]
+            assert kept[1] >= kept[0], "the undo overwrote a later edit"
+        else:
+            refused(reply, "undo_conflict")
+            assert without(self.texts(), set()) == without(edited, set())
+        self.tally[f"{'undone' if reply['ok'] else 'in conflict'} after an edit of a copy"] += 1
+        return True
 
     def undo(self, change, lost):
         """`lost` gathers the columns that previews have said would not come back."""
         if not change["undo"]["possible"]:
             now = self.texts()
-            refused(self.bot.undo_write(change["undo_id"]), "not_undoable")
+            refused(self.call("undo_write", change["undo_id"]), "not_undoable")
             assert without(self.texts(), set()) == without(now, set())
             self.tally["marked as not undoable"] += 1
             return False
-        reply = ok(self.bot.undo_write(change["undo_id"]))
+        reply = ok(self.call("undo_write", change["undo_id"]))
         # A stamp that a rehearsal can't see, having the same now() as the change, is named by the undo itself.
         lost |= {*change["undo"]["not_restored"], *(name for name in reply["not_restored"] if name.endswith(".stamp"))}
-        assert all(name.endswith((".stamp", ".kids", "_child.*")) for name in lost)
+        assert all(name.endswith((".stamp", ".kids", ".copied", "_child.*")) for name in lost), lost
         assert without(self.texts(), lost) == without(change["before"], lost)
         self.tally["undone"] += 1
         return True
@@ -100,6 +147,8 @@ def sections(preview):
 
 
 def without(rows, columns):
+    """A column is left out of its whole family, whichever member it is named by."""
+    columns = {f"{name[:9]}.{name.rpartition('.')[2]}" for name in columns}
     return Counter(
         (table, *(item for item in cells.items() if f"public.{table[:2]}.{item[0]}" not in columns))
         for table, cells, _ in rows
@@ -116,51 +165,62 @@ def applied(shown, rows):
     for statement in sorted({row["statement"] for row in shown}):
         written = []
         for row in (row for row in shown if row["statement"] == statement):
-            old = {}
+            old, family = {}, row["table"].partition("_")[0]
             if row["before"] is not None:
                 known = own(row["key"] | row.get("row", {}) | row["before"]).items()
                 _, old = held.pop(
-                    next(i for i, (t, cells) in enumerate(held) if t == row["table"] and known <= cells.items())
+                    next(i for i, (t, cells) in enumerate(held) if t == family and known <= cells.items())
                 )
             if row["after"] is not None:
-                written.append((row["table"], own(old | row["after"])))
+                written.append((family, own(old | row["after"])))
         held += written
     return sorted(map(repr, held))
 
 
-def test_random_changes(db):
+def play(trial, chance, run, steps):
+    standing, lost = [], set()
+    for _ in range(LENGTH):
+        run.done += 1
+        steps.append(trial.schema.proposal())
+        if not (change := trial.commit(steps[-1])):
+            continue
+        standing.append(change)
+        if chance.random() < 0.5 and trial.undo_after_edit(change):
+            steps.append("-- its copies were edited, and it was asked to be undone")
+            standing.clear()
+        elif chance.random() < 0.5 or not change["undo"]["possible"]:
+            steps.append("-- undo")
+            if not trial.undo(standing.pop(), lost):
+                standing.clear()
+    for change in reversed(standing):
+        steps.append(f"-- undo {change['sql']}")
+        trial.undo(change, lost)
+
+
+@pytest.fixture
+def db(server, language):
+    with speaking(language, server) as on, Database(on).install() as database:
+        yield database
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_random_changes(db, language):
     db.create(f"{TYPES} CREATE TABLE history (verb text)")
-    tally, distinct, schemas = Counter(), set(), itertools.count(1)
-
-    @seed(int(os.environ.get("COUNTERSIGN_SEED", 1)))
-    @settings(
-        max_examples=EXAMPLES // LENGTH,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-        report_multiple_bugs=False,
-    )
-    @given(histories(LENGTH))
-    def check(history):
-        names, script, proposals = history
-        if next(schemas) % 50 == 0:
-            # A backend keeps a compiled trigger function for every table that it has met, dropped or not.
-            db.agent("bot").connection.close()
-        db.execute("DROP TABLE IF EXISTS t0, t1, t2 CASCADE; DELETE FROM history")
-        db.create(script.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
-        trial, standing, lost = Trial(db, names, tally), [], set()
-        for sql, at_once in proposals:
-            note(sql)
-            distinct.add((script, sql))
-            if change := trial.commit(sql):
-                standing.append(change)
-                if (at_once or not change["undo"]["possible"]) and not trial.undo(standing.pop(), lost):
-                    standing.clear()
-        for change in reversed(standing):
-            note(f"undoing {change['sql']}")
-            trial.undo(change, lost)
-
-    check()
-    print(f"\n{len(distinct)} distinct pairs of database and proposal: {dict(tally)}")
-    assert tally["undone"] > EXAMPLES / 2 and tally["marked as not undoable"] < EXAMPLES / 20
+    run = Run(f"fuzz in {language}", CASES)
+    for number, chance in run.schemas():
+        schema = Schema(chance)
+        with run.schema(number) as steps:
+            steps += [schema.script, f"-- the policy: {schema.entries}", schema.after_apply]
+            db.execute("DROP TABLE IF EXISTS t0, t1, t2 CASCADE; DELETE FROM history")
+            db.create(schema.script.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
+            if not accepts(db, policy_of(db, schema.entries, preview_rows=1000)):
+                run.tally["schemas: refused by apply"] += 1
+                continue
+            run.tally["schemas: accepted"] += 1
+            db.execute(schema.after_apply)
+            if run.tally["schemas: accepted"] % 50 == 0:
+                # A backend keeps a compiled trigger function for every table that it has met, dropped or not.
+                db.agent("bot").connection.close()
+            play(Trial(db, schema, run.tally), chance, run, steps)
+    run.finish()
+    assert run.tally["undone"] > run.done / 2 and run.tally["marked as not undoable"] < run.done / 20
