@@ -16,7 +16,7 @@ import psycopg
 import pytest
 
 from devtools.server import MissingLanguage, Server, has_translations
-from tests.harness import EVERYTHING, ROLES
+from tests.harness import EVERYTHING, ROLES, Database
 
 SEED = os.environ.get("COUNTERSIGN_SEED", "1")
 HIDE, FILTER, GATE, READ_ONLY, EXCLUDED = "hide", "where", "gate", "read-only", "excluded"
@@ -31,10 +31,10 @@ def examples(default):
 
 
 @contextlib.contextmanager
-def speaking(language, english):
-    """A server whose errors are in that language."""
+def speaking(language, request):
+    """An installed database whose errors are in that language."""
     if language == "English":
-        yield english
+        yield request.getfixturevalue("db")
         return
     if not has_translations():
         pytest.skip("This build of PostgreSQL speaks only English.")
@@ -44,7 +44,8 @@ def speaking(language, english):
         pytest.skip(str(missing))
     with german:
         german.add_role(*ROLES)
-        yield german
+        with Database(german).install() as database:
+            yield database
         assert not german.crashed()
 
 
@@ -55,9 +56,9 @@ def some(chance, odds):
 
 def member_entry(chance, of_parent):
     """A partition's or child's own restrictions, or None to leave it unlisted. Most agree with the parent's."""
-    if chance.random() < 0.4:
+    if chance.random() < 0.3:
         return None
-    own = chance.choices([None, HIDE, FILTER, GATE, READ_ONLY, EXCLUDED], [8, 1, 1, 2, 2, 2])[0]
+    own = chance.choices([None, HIDE, FILTER, GATE, READ_ONLY, EXCLUDED], [6, 1, 1, 3, 3, 2])[0]
     return (of_parent if chance.random() < 0.95 else set()) | ({own} if own else set())
 
 

@@ -93,8 +93,8 @@ def set_up(database, worlds, policy):
 
 
 @pytest.fixture
-def databases(server, language):
-    with speaking(language, server) as on, Database(on).install() as first, Database(on).install() as second:
+def databases(request, language):
+    with speaking(language, request) as first, Database(first.server).install() as second:
         yield first, second
 
 

@@ -100,14 +100,14 @@ class Table:
 
 
 def _table(chance, name, restricted):
-    layout = chance.choice(["plain", "plain", "partitioned", "inherited"])
+    layout = chance.choice(["plain", "plain", "partitioned", "partitioned", "inherited"])
     table = Table(
         name,
         None if layout == "inherited" else chance.choice(KEYS[:1] + KEYS),
         layout,
         chance.choice(sorted(CHOICES)),
         [extra for extra in EXTRAS if chance.random() < 0.4],
-        chance.sample([*TRIGGERS], chance.randint(0, 3)),
+        sorted({*chance.sample([*TRIGGERS], chance.randint(0, 2)), *some(chance, {"copy": 0.35})}),
         layout != "plain" and chance.random() < 0.25,
     )
     own = table.entries[name] = some(chance, {HIDE: 0.5, FILTER: 0.3}) if restricted else set()
@@ -119,7 +119,7 @@ def _table(chance, name, restricted):
 
 class Schema:
     def __init__(self, chance):
-        self.chance, restricted = chance, chance.random() < 0.6
+        self.chance, restricted = chance, chance.random() < 0.7
         self.tables = tables = [_table(chance, f"t{number}", restricted) for number in range(chance.randint(1, 3))]
         for table in tables:
             table.parent = self.pick(*(other.name for other in tables if other.key in REFERABLE), None)
@@ -166,7 +166,6 @@ class Schema:
         setting = pick(
             f"v = {self._value(table)}",
             "n = t.n + 1",
-            "n = t.n + 1",
             f"id = t.id + {pick(40, -1, 1, 100)}",
             f"id = {fresh} - t.id, n = DEFAULT",
             f"ref = {pick(number, 'NULL', 'DEFAULT')}",
@@ -174,6 +173,9 @@ class Schema:
         # An inheritance child does not get its parent's identity.
         insert = f"INSERT INTO {table.name} AS t (id, ref, n, v)"
         shape = pick("update", "update", "update", "delete", "insert", "copy", "upsert", "merge", "move", "using")
+        copied = any(other.parent == table.name and "copy" in other.triggers for other in self.tables)
+        if copied and self.chance.random() < 0.3:
+            shape, setting = "update", "n = t.n + 1"
         if shape == "update":
             return f"UPDATE {name} AS t SET {setting} WHERE {where} {mine}"
         if shape == "delete":

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from tests.generated import LANGUAGES, Run, accepts, examples, policy_of, speaking
-from tests.harness import Database, ok, refused
+from tests.harness import ok, refused
 from tests.integration.writes.random_changes import SECRET, Schema, with_filters
 from tests.integration.writes.values import TYPES
 
@@ -198,29 +198,29 @@ def play(trial, chance, run, steps):
 
 
 @pytest.fixture
-def db(server, language):
-    with speaking(language, server) as on, Database(on).install() as database:
+def database(request, language):
+    with speaking(language, request) as database:
         yield database
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_random_changes(db, language):
-    db.create(f"{TYPES} CREATE TABLE history (verb text)")
+def test_random_changes(database, language):
+    database.create(f"{TYPES} CREATE TABLE history (verb text)")
     run = Run(f"fuzz in {language}", CASES)
     for number, chance in run.schemas():
         schema = Schema(chance)
         with run.schema(number) as steps:
             steps += [schema.script, f"-- the policy: {schema.entries}", schema.after_apply]
-            db.execute("DROP TABLE IF EXISTS t0, t1, t2 CASCADE; DELETE FROM history")
-            db.create(schema.script.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
-            if not accepts(db, policy_of(db, schema.entries, preview_rows=1000)):
+            database.execute("DROP TABLE IF EXISTS t0, t1, t2 CASCADE; DELETE FROM history")
+            database.create(schema.script.replace("CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"))
+            if not accepts(database, policy_of(database, schema.entries, preview_rows=1000)):
                 run.tally["schemas: refused by apply"] += 1
                 continue
             run.tally["schemas: accepted"] += 1
-            db.execute(schema.after_apply)
+            database.execute(schema.after_apply)
             if run.tally["schemas: accepted"] % 50 == 0:
                 # A backend keeps a compiled trigger function for every table that it has met, dropped or not.
-                db.agent("bot").connection.close()
-            play(Trial(db, schema, run.tally), chance, run, steps)
+                database.agent("bot").connection.close()
+            play(Trial(database, schema, run.tally), chance, run, steps)
     run.finish()
     assert run.tally["undone"] > run.done / 2 and run.tally["marked as not undoable"] < run.done / 20
