@@ -11,10 +11,11 @@ demo: .venv/ready  ## KEEP=1 leaves the server running
 unit: .venv/ready  ## needs no server
 	$(BIN)/pytest -q tests/unit $(ARGS)
 
-# Without a browser or PgBouncer their tests are skipped, except in CI, where that is a failure.
+# Without a browser, PgBouncer, PostGIS or pgvector their tests are skipped, except in CI, where that is a failure.
 test: .venv/ready
 	@scripts/chromium >/dev/null || [ "$$CI" != true ]
 	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
+	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
 	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/ready
