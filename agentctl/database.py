@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 from decimal import Decimal
 from typing import Any
 
@@ -11,8 +12,15 @@ from psycopg.types.json import set_json_loads
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Record = dict[str, Any]
+
+
+def _whole_number(digits: str) -> int | Decimal:
+    """Python refuses to read or print an int of thousands of digits, which a numeric column can hold."""
+    return int(digits) if len(digits) < sys.int_info.str_digits_check_threshold else Decimal(digits)
+
+
 # JSON numbers are read as Decimal, because a float would lose digits of a numeric column.
-exact_loads = functools.partial(json.loads, parse_float=Decimal)
+exact_loads = functools.partial(json.loads, parse_float=Decimal, parse_int=_whole_number)
 
 
 class Problem(Exception):

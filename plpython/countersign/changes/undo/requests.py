@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import traceback
 
 from countersign.calls import admission, failures
 from countersign.calls.arguments import as_id
@@ -13,7 +14,6 @@ from countersign.changes.run import Run
 from countersign.changes.snapshots import ChangeRecord, find_change
 from countersign.changes.undo.kind import TERMS, undo_of
 from countersign.db.commands import Command, entry_point
-from countersign.db.errors import Overdue, ServerError
 from countersign.policy import limits
 from countersign.proposals import authority, commit
 from countersign.proposals.propose import propose_prepared
@@ -47,11 +47,17 @@ def undo_since(call: Call, agent: str, since: str, dry_run: bool) -> Reply:
     started, trial = time.monotonic(), None
     with contextlib.ExitStack() as stack:
         for undo_id in ids:
-            record = _find(call, undo_id)
-            line = {name: getattr(record, name) for name in ("undo_id", "summary", "committed_at", "row_count")}
+            line: Reply = {"undo_id": undo_id, "summary": "", "committed_at": "", "row_count": 0}
+            try:
+                record = _find(call, undo_id)
+            except Exception as failure:
+                reply["conflicts"].append(line | {"error": _recover(call, undo_id, failure, None)})
+                continue
+            line = {name: getattr(record, name) for name in line}
             # Each undo builds on the one before, so a dry run is a single transaction. It holds all its locks until
             # it ends, and must therefore be short.
-            if dry_run and time.monotonic() - started > call.seconds("write_seconds"):
+            broken = trial is not None and not call.worker.in_transaction
+            if broken or (dry_run and time.monotonic() - started > call.seconds("write_seconds")):
                 reply["not_tried"].append(line)
                 continue
             if dry_run and trial is None:
@@ -74,14 +80,28 @@ def _undo_one(call: Call, record: ChangeRecord, trial: Run | None) -> Reply | No
             with call.transaction(limits.COMMIT_LOCK_SECONDS):
                 commit.carry_out(undo_of(call, record), TERMS, commit.Filing.NEVER, allow_bulk=True)
                 call.worker.commit()
-    except (Refusal, ServerError, Overdue) as error:
-        refusal = failures.general(error)
-        if refusal is None:
-            raise
-        if trial:
-            call.worker.send(trial.recovery)
-        return None if _find(call, record.undo_id).undo_reply else refusal.reply()["error"]
+    except Exception as failure:
+        error = _recover(call, record.undo_id, failure, trial)
+        # Someone else may have undone it meanwhile.
+        with contextlib.suppress(Exception):
+            if _find(call, record.undo_id).undo_reply:
+                return None
+        return error
     return None
+
+
+def _recover(call: Call, undo_id: str, failure: Exception, trial: Run | None) -> Reply:
+    """Whatever has gone wrong with one change, the others must still be undone. Gives the error to list it with."""
+    refusal = failures.general(failure)
+    if refusal is None:
+        call.worker.host.log(f"the undo of {undo_id} failed: {traceback.format_exc()}")
+        refusal = failures.unavailable()
+    if trial and call.worker.in_transaction:
+        call.worker.send(trial.recovery)
+    else:
+        call.worker.connect()  # in case the failure has cost the connection
+    error: Reply = refusal.reply()["error"]
+    return error
 
 
 def _find(call: Call, undo_id: str) -> ChangeRecord:
