@@ -9,6 +9,20 @@ BEGIN
     RETURN format('%s', whole_row);
 END $$;
 
+-- A value as JSON that jsonb can hold, or else its text as a JSON string. A type's cast to json may fail, as PostGIS's
+-- does on a curve, and a json value may hold what jsonb refuses, such as half of a surrogate pair.
+CREATE OR REPLACE FUNCTION countersign_scope.cell(value anyelement) RETURNS json
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written json;
+BEGIN
+    written := to_json(value);
+    PERFORM written::jsonb;
+    RETURN written;
+EXCEPTION WHEN OTHERS THEN
+    RETURN to_json(format('%s', value));
+END $$;
+
 -- Called from the WHEN clause, and so as each row is written: an AFTER trigger would fire only once all ten million were.
 -- The margins allow for moves between partitions and for what triggers write. The exact limit is applied afterwards.
 CREATE OR REPLACE FUNCTION countersign_scope.tally() RETURNS boolean
@@ -39,9 +53,27 @@ DECLARE
                         ELSE countersign_scope.image(OLD) END;
     after text := CASE WHEN TG_OP = 'DELETE' THEN NULL WHEN as_is THEN textin(record_out(NEW))
                        ELSE countersign_scope.image(NEW) END;
+    before_json text;
+    after_json text;
 BEGIN
+    BEGIN
+        -- Parsed once more, since to_json() trusts a type's cast, and PostGIS's can write what is no JSON.
+        before_json := to_json(OLD)::text::json;
+        after_json := to_json(NEW)::text::json;
+        IF strpos(before_json, E'\\u') > 0 OR strpos(after_json, E'\\u') > 0 THEN
+            PERFORM before_json::jsonb, after_json::jsonb;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        -- Cell by cell is much slower, and so is kept for the rows that need it.
+        EXECUTE (SELECT format('SELECT (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $3),'
+                               '       (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $4)',
+                               string_agg(format('countersign_scope.cell(($1).%1$I) AS %1$I', attname), ', '),
+                               string_agg(format('countersign_scope.cell(($2).%1$I) AS %1$I', attname), ', '))
+                 FROM pg_attribute WHERE attrelid = TG_RELID AND attnum > 0 AND NOT attisdropped)
+        INTO before_json, after_json USING OLD, NEW, before IS NOT NULL, after IS NOT NULL;
+    END;
     INSERT INTO countersign.captured_rows (relation, depth, old_place, old_image, old_json, new_place, new_image, new_json)
-    VALUES (TG_RELID, pg_trigger_depth(), OLD.ctid, before, to_json(OLD), NEW.ctid, after, to_json(NEW));
+    VALUES (TG_RELID, pg_trigger_depth(), OLD.ctid, before, before_json, NEW.ctid, after, after_json);
     RETURN NULL;
 END $$;
 ALTER FUNCTION countersign_private.capture OWNER TO {{prefix}}_recorder;
@@ -53,6 +85,53 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
                               CASE WHEN type & 16 > 0 THEN 'update' END], NULL)
 $$;
 
+-- Running counts of what this transaction has done outside ordinary tables. See _Elsewhere in changes/ledger.py.
+CREATE OR REPLACE FUNCTION countersign_private.writes_elsewhere(used_sequence boolean) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    counts jsonb;
+BEGIN
+    SELECT coalesce(jsonb_object_agg(kind, writes), '{}') INTO counts FROM (
+        SELECT CASE WHEN relname IN ('pg_largeobject', 'pg_largeobject_metadata') THEN 'large_objects'
+                    WHEN relname IN ('pg_class', 'pg_type', 'pg_attribute', 'pg_attrdef', 'pg_constraint', 'pg_index',
+                                     'pg_sequence', 'pg_namespace') THEN 'relations'
+                    -- Statistics are no data, and dependencies only follow from the rest.
+                    WHEN relname IN ('pg_statistic', 'pg_statistic_ext_data', 'pg_depend', 'pg_shdepend') THEN 'harmless'
+                    ELSE 'catalog' END, sum(writes)
+        FROM (SELECT relname, pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
+                              + pg_stat_get_xact_tuples_deleted(oid)
+              FROM pg_class WHERE oid < 10000 AND relkind = 'r') AS catalogs (relname, writes)
+        WHERE writes > 0 GROUP BY 1) AS written (kind, writes);
+    IF counts ? 'relations' THEN
+        -- To create a relation is to lock its schema, and to alter one takes a lock that no write does.
+        SELECT counts || jsonb_build_object('only_temporary',
+            bool_or(l.classid = 'pg_namespace'::regclass AND l.objid = pg_my_temp_schema()) IS TRUE
+            AND bool_or(c.relpersistence <> 't' AND c.relnamespace <> 'countersign_scope'::regnamespace
+                        AND l.mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')) IS NOT TRUE)
+        INTO counts FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation WHERE l.pid = pg_backend_pid();
+    END IF;
+    IF used_sequence THEN
+        -- PostgreSQL keeps no trace of setval() that nextval() does not leave too. So a function that has run, and
+        -- whose source calls it, is taken to have done so.
+        SELECT counts || jsonb_build_object('setval', coalesce(sum(pg_stat_get_xact_function_calls(oid)), 0))
+        INTO counts FROM pg_proc
+        WHERE oid >= 16384 AND CASE
+            WHEN pg_stat_get_xact_function_calls(oid) > 0 AND pronamespace <> 'countersign_private'::regnamespace
+            THEN coalesce(pg_get_function_sqlbody(oid), prosrc) ~* '[[:<:]]setval"?[[:space:]]*[(]' END;
+    END IF;
+    RETURN counts;
+END $$;
+
+-- Whether the worker, which speaks UTF-8, can be sent this text. A SQL_ASCII database stores any bytes at all.
+CREATE OR REPLACE FUNCTION countersign_private.is_unicode(value text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM convert_to(value, 'UTF8');
+    RETURN true;
+EXCEPTION WHEN character_not_in_repertoire OR untranslatable_character THEN
+    RETURN false;
+END $$;
+
 -- Hands over the captured rows, with the statistics of every table that this transaction has locked for writing.
 CREATE OR REPLACE FUNCTION countersign_private.collect_rows(max_bytes bigint) RETURNS json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
@@ -62,12 +141,17 @@ DECLARE
     events json;
     written oid[];
     restructured oid[];
+    unreadable regclass;
 BEGIN
     SELECT array_agg(relation), array_agg(relation) FILTER (WHERE mode = 'AccessExclusiveLock') INTO written, restructured
     FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock');
     SELECT coalesce(sum(coalesce(octet_length(old_image), 0) + coalesce(octet_length(new_image), 0)), 0) INTO bytes
     FROM countersign.captured_rows WHERE transaction_id = this_transaction;
-    IF bytes <= max_bytes THEN
+    IF getdatabaseencoding() <> 'UTF8' THEN
+        SELECT relation INTO unreadable FROM countersign.captured_rows
+        WHERE transaction_id = this_transaction AND NOT countersign_private.is_unicode(concat(old_image, new_image));
+    END IF;
+    IF bytes <= max_bytes AND unreadable IS NULL THEN
         WITH taken AS (DELETE FROM countersign.captured_rows WHERE transaction_id = this_transaction RETURNING *)
         SELECT json_agg(json_build_array(relation::bigint, depth, old_place, old_image, old_json,
                                          new_place, new_image, new_json) ORDER BY position)
@@ -76,7 +160,9 @@ BEGIN
     -- Until the next statement nothing may write. See tally().
     PERFORM set_config('countersign.row_limit', '', true);
     RETURN json_build_object(
-        'bytes', bytes, 'events', coalesce(events, '[]'),
+        'bytes', bytes, 'events', coalesce(events, '[]'), 'unreadable', unreadable::text,
+        'elsewhere', countersign_private.writes_elsewhere(EXISTS (
+            SELECT FROM pg_class WHERE oid = ANY (written) AND relkind = 'S' AND relnamespace <> 'countersign'::regnamespace)),
         'direct_rows', current_setting('countersign.direct_rows')::bigint,
         'deferrable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (written) AND tgdeferrable),
         'tables', ARRAY(

@@ -57,6 +57,33 @@ BEGIN
             FROM pg_type WHERE oid = type);
 END $$;
 
+-- The bare name of a type behind its domains. An array's is that of its elements, with an underscore in front.
+CREATE OR REPLACE FUNCTION countersign_private.base_name(type oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN typcategory = 'A' AND typelem <> 0 THEN '_' || countersign_private.base_name(typelem)
+                        ELSE typname::text END
+            FROM pg_type WHERE oid = countersign_private.base_type(type));
+END $$;
+
+-- The equality of a type that is not built in, written so that no search path matters. NULL if the person can't name it.
+CREATE OR REPLACE FUNCTION countersign_private.equality(type oid, person oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base oid := countersign_private.base_type(type);
+BEGIN
+    -- PostgreSQL finds no operator for a domain over an enum.
+    IF (SELECT base < 16384 OR typcategory = 'A' OR typtype IN ('c', 'r', 'm') OR (typtype = 'e' AND base = type)
+        FROM pg_type WHERE oid = base) THEN
+        RETURN 'OPERATOR(pg_catalog.=)';
+    END IF;
+    RETURN (SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+            FROM pg_opclass c JOIN pg_am m ON m.oid = c.opcmethod AND m.amname = 'btree'
+            JOIN pg_amop a ON (a.amopfamily, a.amoplefttype, a.amoprighttype, a.amopstrategy) = (c.opcfamily, base, base, 3)
+            JOIN pg_operator o ON o.oid = a.amopopr
+            WHERE c.opcintype = base AND c.opcdefault AND has_schema_privilege(person, o.oprnamespace, 'USAGE'));
+END $$;
+
 -- Why the rows that a write to this table changes could not be captured, if so.
 CREATE OR REPLACE FUNCTION countersign_private.write_obstacle(relation oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -97,6 +124,9 @@ BEGIN
                                 AND has_column_privilege(person, c.oid, a.attnum, 'UPDATE') IS TRUE,
                     'temporal', t.typcategory = 'D' OR CASE t.typtype WHEN 'd' THEN countersign_private.base_type(t.oid)
                         ELSE t.oid END = ANY ('{tsrange, tstzrange, daterange}'::regtype[]),
+                    'base', CASE WHEN t.oid < 16384 THEN t.typname::text ELSE countersign_private.base_name(t.oid) END,
+                    'equals', CASE WHEN t.oid < 16384 THEN 'OPERATOR(pg_catalog.=)'
+                                   ELSE countersign_private.equality(t.oid, person) END,
                     'identity', a.attidentity <> '',
                     'default', coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)))
                 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid

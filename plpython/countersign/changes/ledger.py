@@ -9,6 +9,7 @@ import msgspec
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes.rows import Delta, Row, is_move, net, read_image
+from countersign.db.commands import entry_point
 from countersign.db.model import Entry, Table
 
 Counts = dict[str, Counter[str]]  # table name, event
@@ -23,12 +24,37 @@ class _Statistics(msgspec.Struct):
     captured: list[str]
 
 
+class _Elsewhere(msgspec.Struct):
+    """Running counts of what the transaction has done outside ordinary tables."""
+
+    large_objects: int = 0
+    setval: int = 0
+    relations: int = 0  # writes to the catalogs that describe tables, temporary ones too
+    catalog: int = 0  # writes to the other catalogs
+    only_temporary: bool = False  # whether temporary tables explain those in `relations`
+
+    def since(self, earlier: "_Elsewhere") -> set[str]:
+        defined = self.catalog > earlier.catalog or (self.relations > earlier.relations and not self.only_temporary)
+        deeds = {
+            "writes or removes a large object": self.large_objects > earlier.large_objects,
+            "sets a sequence": self.setval > earlier.setval,
+            "changes the database's definitions, roles or privileges": defined,
+        }
+        return {deed for deed, done in deeds.items() if done}
+
+
+@entry_point
+def writes_elsewhere(used_sequence: bool) -> _Elsewhere: ...
+
+
 class Collected(msgspec.Struct):
     bytes: int
     direct_rows: int
     deferrable: bool
     events: list[tuple[int, int, Any, str | None, Any, Any, str | None, Any]]  # table, depth; place, image, JSON; again
     tables: list[_Statistics]
+    elsewhere: _Elsewhere
+    unreadable: str | None  # a table whose rows can't be sent as UTF-8
 
 
 @dataclass
@@ -38,6 +64,7 @@ class Effect:
     deltas: list[Delta] = field(default_factory=list)
     uncaptured: Counts = field(default_factory=lambda: defaultdict(Counter))
     writes: set[tuple[int, str]] = field(default_factory=set)  # (table, event), for finding the triggers
+    irreversible: set[str] = field(default_factory=set)  # what it did outside ordinary tables, in words
 
 
 def uncaptured(effects: list[Effect]) -> Counts:
@@ -48,6 +75,11 @@ def uncaptured(effects: list[Effect]) -> Counts:
     return counts
 
 
+def why_irreversible(effects: list[Effect]) -> str | None:
+    deeds = sorted({deed for effect in effects for deed in effect.irreversible})
+    return f"A trigger or function {' and '.join(deeds)}, which no snapshot can bring back." if deeds else None
+
+
 class Ledger:
     """For one transaction, whose locks keep the tables as they were loaded."""
 
@@ -55,6 +87,7 @@ class Ledger:
         self.call = call
         self._tables: dict[int, tuple[Table, Entry | None]] = {}
         self._counted: dict[int, Counter[str]] = {}
+        self._elsewhere = call.ask(writes_elsewhere(used_sequence=False))
 
     def load(self, oids: set[int]) -> None:
         while missing := list(oids - self._tables.keys()):
@@ -69,6 +102,13 @@ class Ledger:
         return self._tables[oid][1] if oid in self._tables else None
 
     def account(self, collected: Collected, targets: Targets) -> Effect:
+        if collected.unreadable:
+            raise Refusal(
+                "database_error",
+                f"A row of {collected.unreadable} holds bytes that are not valid UTF-8, so it can't be shown or kept.",
+                "Leave that row out, or ask your person to repair its text.",
+                sqlstate="22021",
+            )
         self.load({*targets, *(event[0] for event in collected.events), *(table.oid for table in collected.tables)})
         events = self._events(collected, targets)
         # An action runs many statements, whose rows and cascades come interleaved. All count as its own.
@@ -78,19 +118,23 @@ class Ledger:
         moves = {oid for oid, kinds in targets.items() if "update" in kinds and not {"insert", "delete"} <= kinds}
         effect = Effect(net(events, moves))
         effect.writes = {(oid, event) for oid, kinds in targets.items() for event in kinds}
+        effect.irreversible, self._elsewhere = collected.elsewhere.since(self._elsewhere), collected.elsewhere
         self._reconcile(effect, collected.tables, targets)
         return effect
 
     def _events(self, collected: Collected, targets: Targets) -> list[Delta]:
         homes = {oid: self._home(oid, targets) for oid in {event[0] for event in collected.events}}
-        names = {oid: list(self._tables[oid][0].by_name) for oid in homes}
+
+        def row(oid: int, ctid: str, image: str, json: str) -> Row:
+            table = self._tables[oid][0]
+            return Row((oid, ctid), dict(zip(table.by_name, read_image(image), strict=False)), json, table)
 
         return [
             Delta(
                 *homes[oid],
                 "trigger" if depth > 1 else "direct",
-                Row((oid, was), dict(zip(names[oid], read_image(old), strict=False)), old_json) if old else None,
-                Row((oid, now), dict(zip(names[oid], read_image(new), strict=False)), new_json) if new else None,
+                row(oid, was, old, old_json) if old else None,
+                row(oid, now, new, new_json) if new else None,
             )
             for oid, depth, was, old, old_json, now, new, new_json in collected.events
         ]

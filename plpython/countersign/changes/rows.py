@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from countersign.calls.usage import Impact
+from countersign.changes import cells
 from countersign.db.model import Entry, Table
 
 Values = dict[str, str | None]
@@ -13,8 +14,6 @@ Place = tuple[int, str]  # tableoid and ctid: exact within one transaction, and 
 
 _FIELD = re.compile(r'[(,]("(?:[^"\\]++|""|\\.)*+"|[^,)]*)', re.DOTALL)
 _ESCAPE = re.compile(r'["\\](.)', re.DOTALL)
-_NOT_JSONB = re.compile(r"\\u(0000|[dD][89a-fA-F])|[eE](?<=[0-9].)[-+]?[0-9]{4}")
-_CELLS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ORIGINS = ("direct", "cascade", "trigger")
 
 
@@ -31,19 +30,13 @@ class Row(msgspec.Struct, gc=False):
     place: Place
     values: Values  # each column's text form
     json: str
+    table: Table
     _shown: dict[str, Any] | None = None
 
     @property
     def shown(self) -> dict[str, Any]:
-        """Each cell as to_jsonb writes it. A json value that jsonb could not hold is shown as its text."""
         if self._shown is None:
-            cells: dict[str, Any] = _CELLS.decode(self.json)
-            for name, cell in cells.items() if _NOT_JSONB.search(self.json) else ():
-                text = self.values[name] or ""
-                suspect = text[:1] in '{["(0123456789-' and _NOT_JSONB.search(bytes(cell).decode())
-                if suspect and msgspec.json.encode(text) != bytes(cell):
-                    cells[name] = text
-            self._shown = cells
+            self._shown = cells.show(self.table, self.values, self.json)
         return self._shown
 
 
@@ -82,6 +75,14 @@ class Delta(msgspec.Struct, eq=False, gc=False):
             before, after = self.old.values if self.old else {}, self.new.values if self.new else {}
             self._written = [name for name, value in after.items() if value != before.get(name)]
         return self._written
+
+    def shown(self, row: Row | None) -> dict[str, Any] | None:
+        """The cells of its old or its new row. One that has changed, and would not look it, is shown as its text."""
+        if not (row and self.old and self.new):
+            return row.shown if row else None
+        before, after = self.old.shown, self.new.shown
+        alike = {name: row.values[name] for name in self.written if cells.look_alike(before[name], after[name])}
+        return row.shown | alike if alike else row.shown
 
     @property
     def is_filtered(self) -> bool:

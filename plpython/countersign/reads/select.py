@@ -1,9 +1,12 @@
 """run_sql, and the way of every read: check it as the scope role, then run it as the person."""
 
+import time
+
 import msgspec
 
 from countersign.calls import failures
 from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.db.commands import ROLLBACK, Command, entry_point
@@ -18,6 +21,10 @@ Columns = list[tuple[str, int]]  # each one's name, and the oid of its type
 _FIRST_USER_OID = 16384
 _MOST_ARGUMENTS = 100
 _RECOVERY_CONFLICTS = ("40001", "40P01")
+_MAY_HOLD_JSON = {114, 199, 2249, 2287}  # json and record, and their arrays
+# What jsonb says to a json value that it can't hold; and PostGIS to a shape that GeoJSON lacks, or whose reference
+# system it may not look up.
+_NO_JSON_FORM = ("22P02", "22P05", "22003", "0A000", "XX000", "42501")
 _builtin_types: dict[int, str] = {}
 
 
@@ -33,14 +40,33 @@ def type_names(types: list[int]) -> list[str]: ...
 
 def run_sql(call: Call, sql: str, purpose: str | None) -> Reply:
     statement = prepare_read(call, sql)
-    most = call.limit("read_rows")
-    query = f"{_as_arrays(statement)} LIMIT {most + 1}"
-    columns, fetched = checked(call, statement, call.as_person("rows", query, most, call.limit("read_bytes")))
+    columns, fetched = _fetch(call, statement)
     result = msgspec.json.decode(fetched, type=_Rows)
     reply = {"columns": _named_types(call, columns)} | msgspec.structs.asdict(result)
     call.usage.impact = Impact(result.row_count)
     call.worker.send(*evidence.keep(call, statement, purpose, reply))
     return reply
+
+
+def _fetch(call: Call, statement: Statement) -> tuple[Columns, bytes]:
+    """A value that has no JSON form is given as its text. That is slow, so it is done only on a second try."""
+    most, started = call.limit("read_rows"), time.monotonic()
+
+    def rows(query: str) -> Command[bytes]:
+        return call.as_person("rows", f"{query} LIMIT {most + 1}", most, call.limit("read_bytes"))
+
+    run = rows(_as_arrays(statement))
+    try:
+        return _on_either_server(call, statement, run, 0)
+    except ServerError as error:
+        suspect = error.command is run and error.state in _NO_JSON_FORM
+        types = [oid for _, oid in columns_of(call, statement)] if suspect else []
+        if not any(oid in _MAY_HOLD_JSON or oid >= _FIRST_USER_OID for oid in types):
+            raise _refusal(call, statement, run, error) from None
+    names = [f"c{number}" for number in range(len(types))]
+    cells = ", ".join(f"countersign_scope.cell({name})" for name in names)
+    query = f"SELECT pg_catalog.to_jsonb(ARRAY[{cells}]) FROM ({statement.run_sql}\n) AS q ({', '.join(names)})"
+    return checked(call, statement, rows(query), spent=time.monotonic() - started)
 
 
 def _as_arrays(statement: Statement) -> str:
@@ -54,24 +80,40 @@ def _as_arrays(statement: Statement) -> str:
     )
 
 
-def checked(call: Call, statement: Statement, run: Command[bytes]) -> tuple[Columns, bytes]:
+def checked(call: Call, statement: Statement, run: Command[bytes], spent: float = 0) -> tuple[Columns, bytes]:
     """Checks as the scope role and runs as the person, under one deadline. Gives the columns and the run's result."""
     try:
-        if call.agent.options.get("standby") and (remote := standby.caught_up(call)):
-            try:
-                return _check_and_run(remote, statement, run)
-            except Unavailable:
-                pass
-            except ServerError as error:
-                if error.state not in _RECOVERY_CONFLICTS:
-                    raise
-            finally:
-                standby.release(remote)
-        return _check_and_run(call, statement, run)
+        return _on_either_server(call, statement, run, spent)
     except ServerError as error:
-        if error.command is not run:
-            raise failures.of_check(error, statement.text, statement.entries) from None
-        raise failures.of_run(call, error, statement.text, statement.entries, wrote=False) from None
+        raise _refusal(call, statement, run, error) from None
+
+
+def _on_either_server(call: Call, statement: Statement, run: Command[bytes], spent: float) -> tuple[Columns, bytes]:
+    if call.agent.options.get("standby") and (remote := standby.caught_up(call)):
+        try:
+            return _check_and_run(remote, statement, run, spent)
+        except Unavailable:
+            pass
+        except ServerError as error:
+            if error.state not in _RECOVERY_CONFLICTS:
+                raise
+        finally:
+            standby.release(remote)
+    return _check_and_run(call, statement, run, spent)
+
+
+def _refusal(call: Call, statement: Statement, run: Command[bytes], error: ServerError) -> Refusal:
+    if error.command is not run:
+        return failures.of_check(error, statement.text, statement.entries)
+    # With no context, it arose as the finished rows were being sent.
+    if error.state in ("22021", "22P05") and not error.context:
+        return Refusal(
+            "database_error",
+            "The result holds bytes that are not valid UTF-8.",
+            "Leave out that row or column, or ask your person to repair its text.",
+            sqlstate=error.state,
+        )
+    return failures.of_run(call, error, statement.text, statement.entries, wrote=False)
 
 
 def columns_of(call: Call, statement: Statement) -> Columns:
@@ -79,11 +121,12 @@ def columns_of(call: Call, statement: Statement) -> Columns:
     return checked(call, statement, call.as_person("value", f"EXPLAIN {statement.run_sql}"))[0]
 
 
-def _check_and_run(call: Call, statement: Statement, run: Command[bytes]) -> tuple[Columns, bytes]:
+def _check_and_run(call: Call, statement: Statement, run: Command[bytes], spent: float) -> tuple[Columns, bytes]:
     begin = call.begin(limits.DRY_RUN_LOCK_SECONDS, read_only=True)
     check = call.as_scope("open", statement.check_sql)
+    seconds = call.seconds("read_seconds") - spent
     with call.worker.transaction():
-        results = call.worker.send(*begin, check, DESCRIBE_COLUMNS, run, ROLLBACK, seconds=call.seconds("read_seconds"))
+        results = call.worker.send(*begin, check, DESCRIBE_COLUMNS, run, ROLLBACK, seconds=seconds)
     described = results[-3]
     columns = [((described.fname(index) or b"").decode(), described.ftype(index)) for index in range(described.nfields)]
     return columns, run.read(results[-2].get_value(0, 0))

@@ -65,3 +65,5 @@ VALUES = {
     "pair": ["(,)", '("",)', '("a ""b""","{1,NULL}")'],
     "pair[]": ['{"(,)",NULL}'],
 }
+# Those that a preview may show as their text, each with what to_jsonb makes of it.
+SHOWN_AS_TEXT = {"-0": 0, "null": None, "[0:1][-2:-1]={{1,2},{3,4}}": [[1, 2], [3, 4]]}

@@ -49,11 +49,12 @@ def _write(moves: list[Move]) -> str:
         rows = ", ".join(f"({', '.join(literal((move.goal or {})[name]) for name in names)})" for move in moves)
         return f"INSERT INTO {table.name} ({identifiers(names)}) OVERRIDING SYSTEM VALUE VALUES {rows}"
     match = table.key or ["tableoid", "ctid"]
-    types = [table.by_name[name].type for name in table.key] or ["pg_catalog.oid", "pg_catalog.tid"]
-    types += [table.by_name[name].type for name in columns]
-    rows = ", ".join(_typed_row(move, types) for move in moves)
-    source = f"(VALUES {rows}) AS v"
-    same = " AND ".join(f"t.{identifier(name)} = v.column{number}" for number, name in enumerate(match, 1))
+    # A first row of NULLs, which matches nothing, gives the columns their types. To name an extension's type would take
+    # a right on its schema, and the person needs none to write the table.
+    types = [] if table.key else ["NULL::pg_catalog.oid", "NULL::pg_catalog.tid"]
+    types += [f"(NULL::{table.name}).{identifier(name)}" for name in (*table.key, *columns)]
+    source = f"(VALUES ({', '.join(types)}), {', '.join(map(_row, moves))}) AS v"
+    same = " AND ".join(_same(table, name, f"v.column{number}") for number, name in enumerate(match, 1))
     if event == "delete":
         return f"DELETE FROM {table.own_rows} AS t USING {source} WHERE {same}"
     settings = ", ".join(
@@ -62,14 +63,23 @@ def _write(moves: list[Move]) -> str:
     return f"UPDATE {table.own_rows} AS t SET {settings} FROM {source} WHERE {same}"
 
 
-def _typed_row(move: Move, types: list[str]) -> str:
+def _same(table: Table, name: str, value: str) -> str:
+    stored = f"t.{identifier(name)}"
+    if equals := table.by_name[name].equals if table.key else "=":
+        return f"{stored} {equals} {value}"
+    # Arrays are compared by their elements' own equality, which needs no name, though it can use no index. The NULL
+    # turns a domain into its base type.
+    return f"ARRAY[{stored}, NULL] OPERATOR(pg_catalog.=) ARRAY[{value}, NULL]"
+
+
+def _row(move: Move) -> str:
     now, goal = move.now or {}, move.goal or {}
     values = [
         *map(str, move.place or ()),
         *(now[name] for name in move.table.key),
         *(goal[name] for name in move.columns),
     ]
-    return "(" + ", ".join(f"{literal(value)}::{name}" for value, name in zip(values, types, strict=True)) + ")"
+    return f"({', '.join(map(literal, values))})"
 
 
 def _image(fields: Iterable[str]) -> str:
