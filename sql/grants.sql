@@ -25,7 +25,8 @@ END $$;
 
 -- PUBLIC: a table's owner must be able to release it, and every writer's statement prepares the WHEN clause.
 GRANT USAGE ON SCHEMA countersign, countersign_scope TO PUBLIC;
-GRANT EXECUTE ON FUNCTION countersign_scope.tally, countersign_scope.image, countersign.release_table TO PUBLIC;
+GRANT EXECUTE ON FUNCTION countersign_scope.tally, countersign_scope.image, countersign_scope.cell,
+    countersign.release_table TO PUBLIC;
 
 GRANT USAGE ON SCHEMA countersign_worker TO {{prefix}}_worker;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA countersign_worker TO {{prefix}}_worker;

@@ -148,7 +148,8 @@ def fingerprint(outcome: Outcome) -> str:
     """A digest of all that a commit is held to. mask() must have been called on the outcome."""
     rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome)))
     side_effects = sorted((table, events.total()) for table, events in outcome.side_effects.items())
-    return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects])).hexdigest()
+    irreversible = sorted({deed for effect in outcome.effects for deed in effect.irreversible})
+    return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects, *irreversible])).hexdigest()
 
 
 def differing_columns(first: Outcome, second: Outcome) -> list[str]:

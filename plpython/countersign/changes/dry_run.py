@@ -10,6 +10,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes import compare, showing, snapshots
 from countersign.changes.action import action_of
+from countersign.changes.ledger import why_irreversible
 from countersign.changes.perform import Outcome, perform
 from countersign.changes.run import Run
 from countersign.changes.undo.reversal import Reversal
@@ -60,6 +61,8 @@ def _rehearse_undo(run: Run, outcome: Outcome) -> tuple[dict[str, Any], dict[str
         return previews.no_undo("No snapshots are kept, since undo_days is 0."), {}
     if tables := ", ".join(sorted(outcome.unaccounted)):
         return previews.no_undo(f"The action writes to {tables}, which the policy must list among its writes."), {}
+    if reason := why_irreversible(outcome.effects):
+        return previews.no_undo(reason), {}
     undo = Reversal(run, snapshots.take(outcome, to_store=False), residue=None)
     try:
         undo.perform()

@@ -124,6 +124,7 @@ def _merge(effect: Effect, deferred: Effect) -> None:
         effect.deltas = net(effect.deltas + deferred.deltas, set())
     effect.uncaptured = uncaptured([effect, deferred])
     effect.writes |= deferred.writes
+    effect.irreversible |= deferred.irreversible
 
 
 def _could_be_unseen(delta: Delta) -> bool:

@@ -11,7 +11,7 @@ from countersign.changes import compare
 from countersign.changes.action import action_of
 from countersign.changes.ledger import Counts
 from countersign.changes.perform import Outcome
-from countersign.changes.rows import Delta, Row
+from countersign.changes.rows import Delta
 from countersign.proposals import previews
 from countersign.statements.prepare import Statement
 
@@ -130,20 +130,21 @@ def _row(delta: Delta, changed: list[str]) -> Reply:
     first, masks = (delta.old, delta.old_masks) if delta.old else (delta.new, delta.new_masks)
     key = delta.subject.key if delta.key_is_visible else []
     row = {
-        "key": dict.fromkeys(key) | (_cells(first, masks, key) or {}),
-        "before": _cells(delta.old, delta.old_masks, names),
-        "after": _cells(delta.new, delta.new_masks, names),
+        "key": dict.fromkeys(key) | (_cells(first.shown if first else None, masks, key) or {}),
+        "before": _cells(delta.shown(delta.old), delta.old_masks, names),
+        "after": _cells(delta.shown(delta.new), delta.new_masks, names),
     }
     if not key and delta.event == "update":
-        row["row"] = _cells(delta.old, delta.old_masks, _visible(delta, list(delta.subject.by_name)))
+        row["row"] = _cells(
+            first.shown if first else None, delta.old_masks, _visible(delta, list(delta.subject.by_name))
+        )
     return row | ({"new_row": delta.new_row} if delta.new_row and not delta.old else {})
 
 
-def _cells(row: Row | None, masks: dict[str, str], names: list[str]) -> dict[str, Any] | None:
+def _cells(shown: dict[str, Any] | None, masks: dict[str, str], names: list[str]) -> dict[str, Any] | None:
     """A filled cell is left out: the dry run's value is not the one that will be saved."""
-    if row is None:
+    if shown is None:
         return None
-    shown = row.shown
     return {name: masks.get(name) or shown[name] for name in names if masks.get(name) != compare.FILLED}
 
 
@@ -156,5 +157,5 @@ def _visible(delta: Delta, names: list[str]) -> list[str]:
 def as_committed(delta: Delta) -> dict[str, Any]:
     """A row for row_history."""
     names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
-    before, after = (row and {name: row.shown[name] for name in names} for row in (delta.old, delta.new))
+    before, after = (_cells(delta.shown(row), {}, names) for row in (delta.old, delta.new))
     return {"verb": delta.event.upper(), "before": before, "after": after}

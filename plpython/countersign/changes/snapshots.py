@@ -31,8 +31,8 @@ class Snapshot(msgspec.Struct, gc=False, omit_defaults=True):
     origin: str
     old_values: Values | None
     new_values: Values | None
-    old_key: Any = None
-    new_key: Any = None  # only if it is another
+    old_key: dict[str, msgspec.Raw] | None = None  # never parsed, so every digit survives
+    new_key: dict[str, msgspec.Raw] | None = None  # only if it is another
     shown: Any = None
 
 

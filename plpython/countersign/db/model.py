@@ -103,6 +103,8 @@ class Column(msgspec.Struct):
     identity: bool
     default: str | None
     virtual: bool = False
+    base: str = ""  # the bare name of its type, behind any domains; an array's has an underscore in front
+    equals: str | None = None  # the operator that compares its values, if the person can name it
 
 
 class ForeignKey(msgspec.Struct):

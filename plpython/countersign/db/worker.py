@@ -49,6 +49,10 @@ class Worker:
         return self._connection is not None
 
     @property
+    def in_transaction(self) -> bool:
+        return self._connection is not None and self._connection.transaction_status != pq.TransactionStatus.IDLE
+
+    @property
     def server_version(self) -> int:
         return self._require_connection().server_version // 10000
 

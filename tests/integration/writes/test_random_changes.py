@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, note, seed, settings
 
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.writes.random_changes import histories
-from tests.integration.writes.values import TYPES
+from tests.integration.writes.values import SHOWN_AS_TEXT, TYPES
 
 EXAMPLES = int(os.environ.get("COUNTERSIGN_EXAMPLES", 200))
 LENGTH = 10
@@ -110,7 +110,8 @@ def applied(shown, rows):
     """What the tables would hold if just the preview's rows were written, in the columns that no trigger sets."""
 
     def own(cells):
-        return {name: cells[name] for name in OWN_COLUMNS if name in cells}
+        found = {name: cells[name] for name in OWN_COLUMNS if name in cells}
+        return {name: SHOWN_AS_TEXT.get(cell, cell) if isinstance(cell, str) else cell for name, cell in found.items()}
 
     held = [(f"public.{table[:2]}", own(cells)) for table, _, cells in rows]
     for statement in sorted({row["statement"] for row in shown}):

@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from countersign.changes.ledger import Effect, Targets, uncaptured
+from countersign.changes.ledger import Effect, Targets, uncaptured, why_irreversible
 from countersign.changes.rows import Delta
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot, not_undoable
@@ -43,6 +43,8 @@ class Reversal:
         statements = [list(group) for _, group in itertools.groupby(self.change.snapshots, lambda s: s.statement)]
         for snapshots in reversed(statements):
             self._reverse(snapshots, last=snapshots is statements[0])
+        if reason := why_irreversible(self.effects):
+            raise not_undoable(f"The undo would do harm of its own. {reason}")
         self.not_restored = sorted(self._lost_cells() | self._lost_tables())
 
     def _reverse(self, snapshots: list[Snapshot], last: bool) -> None:
