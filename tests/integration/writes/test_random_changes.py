@@ -12,7 +12,7 @@ import pytest
 from tests.generated import LANGUAGES, Run, accepts, examples, policy_of, speaking
 from tests.harness import ok, refused
 from tests.integration.writes.random_changes import SECRET, Schema, with_filters
-from tests.integration.writes.values import TYPES
+from tests.integration.writes.values import SHOWN_AS_TEXT, TYPES
 
 CASES = examples(120)
 LENGTH = 10 if CASES < 1000 else 20
@@ -159,7 +159,8 @@ def applied(shown, rows):
     """What the tables would hold if just the preview's rows were written, in the columns that no trigger sets."""
 
     def own(cells):
-        return {name: cells[name] for name in OWN_COLUMNS if name in cells}
+        found = {name: cells[name] for name in OWN_COLUMNS if name in cells}
+        return {name: SHOWN_AS_TEXT.get(cell, cell) if isinstance(cell, str) else cell for name, cell in found.items()}
 
     held = [(f"public.{table[:2]}", own(cells)) for table, _, cells in rows]
     for statement in sorted({row["statement"] for row in shown}):
