@@ -24,6 +24,15 @@ def bin_folder() -> Path:
     return Path(os.environ.get("COUNTERSIGN_PG_BIN") or subprocess.check_output([_SCRIPT], text=True).strip())
 
 
+def has_translations() -> bool:
+    """Whether this build of PostgreSQL can speak anything but English. conda-forge's can't."""
+    return "--enable-nls" in subprocess.check_output([bin_folder() / "pg_config", "--configure"], text=True)
+
+
+class MissingLanguage(Exception):
+    """This machine lacks what it takes to give a server that language."""
+
+
 class _Postgresql(testing.postgresql.Postgresql):  # type: ignore[misc]
     def is_server_available(self) -> bool:
         return (
@@ -36,7 +45,10 @@ class _Postgresql(testing.postgresql.Postgresql):  # type: ignore[misc]
 
 
 class Server:
-    def __init__(self, durable: bool = False, standby_of: "Server | None" = None, **settings: object) -> None:
+    def __init__(
+        self, durable: bool = False, standby_of: "Server | None" = None, language: str | None = None, **settings: object
+    ) -> None:
+        """`language` is that of its messages, as in "de_DE"."""
         self.bin = bin_folder()
         self.password: str = standby_of.password if standby_of else secrets.token_hex(12)
         self.folder = Path(tempfile.mkdtemp(prefix="countersign-"))
@@ -47,6 +59,9 @@ class Server:
         if standby_of:
             how = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", f"--pgdata={self.data}"]
             self.program("pg_basebackup", *how, f"--dbname={standby_of.dsn()}").check_returncode()
+        self._environment = f'PATH="{self.bin}:/usr/bin:/bin"'
+        if language:
+            settings["lc_messages"] = self._compile_locale(language)
         self.become = self._hand_over()
         options = {"listen_addresses": "127.0.0.1", "fsync": "on" if durable else "off"} | settings
         self._server = _Postgresql(
@@ -59,6 +74,18 @@ class Server:
             boot_timeout=60,
         )
         self.port = int(self._server.settings["port"])
+
+    def _compile_locale(self, language: str) -> str:
+        """Into the server's own folder, so that the machine's locales stay as they are."""
+        name, folder = f"{language}.UTF-8", self.folder / "locales"
+        folder.mkdir()
+        try:
+            subprocess.run(["localedef", "-i", language, "-f", "UTF-8", folder / name], capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            shutil.rmtree(self.folder)
+            raise MissingLanguage(f"localedef can't compile {name}. Install the package locales.") from error
+        self._environment += f' LOCPATH="{folder}"'
+        return name
 
     def _hand_over(self) -> list[str]:
         """PostgreSQL refuses to run as root."""
@@ -73,8 +100,7 @@ class Server:
         # A bare environment, so that the server's Python does not find the one that is running this.
         path = self.folder / program
         path.write_text(
-            f'#!/bin/sh\ncd /\nexec env -i PATH="{self.bin}:/usr/bin:/bin" {" ".join(self.become)} '
-            f'"{self.bin}/{program}" "$@"\n'
+            f'#!/bin/sh\ncd /\nexec env -i {self._environment} {" ".join(self.become)} "{self.bin}/{program}" "$@"\n'
         )
         path.chmod(0o755)
         return str(path)

@@ -1,4 +1,8 @@
-"""Turns failures into refusals that name the cause, and show nothing that the scope withholds."""
+"""Turns failures into refusals that name the cause, and show nothing that the scope withholds.
+
+PostgreSQL's messages may be in any language, so nothing here is decided by their words. Where the failed code may have
+had in hand what the agent can't see, the refusal names the condition by its SQLSTATE and leaves the message out.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +10,7 @@ from collections.abc import Sequence
 import msgspec
 import psycopg.errors
 
+from countersign.calls import frames
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.commands import entry_point
@@ -20,7 +25,11 @@ _CONSTRAINTS = {
     "23514": "a check constraint",
     "23P01": "an exclusion constraint",
 }
-_BUILT_IN_SQL = {"xpath", "xpath_exists"}  # which show in an error's context as a user's functions do
+_INVALID_SQL = ("42", "0A", "3F")
+# The source files of the procedural languages. Their errors may carry any SQLSTATE, fields and message.
+_PROCEDURAL = ("pl_", "plpy_", "plperl", "pltcl")
+# Those whose errors of invalid SQL are about a statement or a table's definition, and never about a row.
+_DEFINITIONS = {"rewriteHandler.c", "plancat.c", "tablecmds.c", "indexcmds.c", "heap.c", "index.c", "dependency.c"}
 _CHECK_IT = "Check the values, or ask your person."
 _CORRECT_IT = "Correct the statement and send it again."
 
@@ -34,6 +43,18 @@ class Covered(msgspec.Struct):
 def constraint_columns(
     agent: int, schema_name: str | None, table_name: str | None, column_name: str | None, constraint_name: str | None
 ) -> Covered: ...
+
+
+@entry_point
+def sees_families(agent: int, tables: list[int]) -> bool: ...
+
+
+@entry_point
+def sees_reach(agent: int, tables: list[int], functions: list[str], anywhere: bool) -> bool: ...
+
+
+@entry_point
+def serves_a_table(functions: list[str]) -> bool: ...
 
 
 def unavailable() -> Refusal:
@@ -96,7 +117,12 @@ def of_check(error: ServerError, sql: str, entries: Sequence[Entry]) -> Refusal:
         return Refusal(
             "out_of_scope", "The statement uses a column, or writes one, outside your scope.", _scope_hint(entries)
         )
-    return _of_statement(error, sql, entries, wrote=False)
+    if inside := frames.of(error):
+        is_open = not any(entry.restricted or entry.row_security or entry.kind == "v" for entry in entries)
+        return _raised(inside, error) if _is_raise(error) and is_open else _withheld(inside.outermost, error)
+    # No row has been read. But the planner tries conditions on the statistics of the tables below a view.
+    about_text = error.points_at_text or error.state.startswith(_INVALID_SQL)
+    return _of_statement(error, entries, may_quote=about_text or all(entry.kind != "v" for entry in entries))
 
 
 def of_run(
@@ -105,6 +131,7 @@ def of_run(
     """The statement failed as the person. The worker must be out of the failed transaction.
 
     An unscoped one writes tables and rows that the agent may not see, and so no value of its message is safe.
+    Without `sql` it is one of an undo's, which also restores the tables that triggers wrote, beyond `entries`.
     """
     refusal = general(error)
     if refusal:
@@ -117,24 +144,38 @@ def of_run(
         )
     if error.state == "55000" and error.routine == "ExecWithCheckOptions":
         return Refusal("out_of_scope", "The new row conflicts with one outside your row filter.", "Use another key.")
-    if error.state == "42501" and error.routine != "exec_stmt_raise":
+    by_postgresql = not (error.file or "").startswith(_PROCEDURAL)
+    if error.state == "42501" and by_postgresql:
         return Refusal(
             "not_permitted",
             f"{call.agent.person} may not do this: {error.message}.",
             "An agent can do no more than its person. Ask the administrator.",
         )
-    if error.state in _CONSTRAINTS and error.table and error.routine != "exec_stmt_raise":
+    if error.state in _CONSTRAINTS and error.table and by_postgresql:
         return _of_constraint(call, error)
-    if unscoped:
-        return _withheld(_user_function(error) or "The statement", error)
-    return _of_statement(error, sql, entries, wrote)
+    inside, tables = frames.of(error), [entry.oid for entry in entries]
+    if inside or unscoped:
+        # The database's own code sees whole rows, and may quote them.
+        names = None if unscoped else _raisers(inside, error)
+        if names and call.ask(sees_reach(call.agent.id, tables, names, anywhere=not sql)):
+            return _raised(inside, error)
+        return _withheld(inside.outermost, error)
+    if error.state.startswith(_INVALID_SQL) and (error.points_at_text or error.file in _DEFINITIONS):
+        return _of_statement(error, entries, may_quote=True)
+    # A filter, a default, an index or a view computes on what the agent can't see, and its error may quote the value.
+    # That the statement holds the same value proves nothing: it may hold ten thousand guesses.
+    if wrote:
+        sees_all = bool(sql) and call.ask(sees_families(call.agent.id, tables))
+    else:
+        sees_all = not any(entry.kind == "v" or entry.row_security or entry.row_filter for entry in entries)
+    return _of_statement(error, entries, may_quote=sees_all)
 
 
 def of_action(call: Call, error: ServerError, name: str) -> Refusal:
-    """What an action raises is the company's own word to its caller. A trigger's message was written for others."""
-    frames = _user_frames(error)
-    # A trigger's function takes no arguments.
-    if error.routine == "exec_stmt_raise" and frames and not any(rest.startswith("()") for _, rest in frames[:-1]):
+    """What an action raises is the company's own word to its caller. A trigger or a check speaks to others."""
+    inside = frames.of(error)
+    names = _raisers(inside, error)
+    if names and not inside.passes_a_write and not call.ask(serves_a_table(names)):
         hint = error.hint or "Check the arguments, or tell your person why it was refused."
         return Refusal("database_error", f"{name} refused: {error.message}", hint, sqlstate=error.state)
     if error.state == "2D000":
@@ -171,29 +212,37 @@ def _of_constraint(call: Call, error: ServerError) -> Refusal:
     )
 
 
-def _of_statement(error: ServerError, sql: str, entries: Sequence[Entry], wrote: bool) -> Refusal:
+def _of_statement(error: ServerError, entries: Sequence[Entry], may_quote: bool) -> Refusal:
+    """`may_quote` says that any value in the message is one that the agent may see."""
     hidden = {name for entry in entries for name in entry.hidden} - {name for entry in entries for name in entry.read}
-    inside = _user_function(error)
-    if inside:
-        # The database's own code sees whole rows, and may quote them.
-        if error.routine != "exec_stmt_raise" or any(entry.restricted for entry in entries):
-            return _withheld(inside, error)
-        return Refusal("database_error", f"{inside} refused: {error.message}", _CHECK_IT, sqlstate=error.state)
-    if error.state == "42703" and _mentions(error.message, hidden):
+    is_shown = may_quote or _quotes_nothing(error)
+    message = error.message if is_shown else f"The statement failed with {_condition(error)}."
+    if not error.state.startswith(_INVALID_SQL):
+        return Refusal("database_error", message, _CORRECT_IT, sqlstate=error.state)
+    if error.state == "42703" and _mentions(message, hidden):
         return Refusal("out_of_scope", "The statement uses a column outside your scope.", _scope_hint(entries))
-    if error.state.startswith(("42", "0A", "3F")):
-        hint = error.hint if error.hint and not _mentions(error.hint, hidden) else _CORRECT_IT
-        message = re.sub(r"\b(check|rows)_\d+\b", "(filtered table)", error.message)
-        return Refusal("invalid_sql", "The statement is not valid." if _mentions(message, hidden) else message, hint)
-    message = error.message
-    # A filter, a default, an index or a view computes on what the agent can't see, and its error may quote the value.
-    if any(
-        entry.kind == "v" or entry.row_security or entry.row_filter or (wrote and entry.hidden) for entry in entries
-    ):
-        quoted = re.findall(r'"(.*)"|(\d+)|: (.*)', message, re.DOTALL)
-        if any(part.strip('"') not in sql for parts in quoted for part in parts):
-            message = f"The statement failed with {_condition(error)}."
-    return Refusal("database_error", message, _CORRECT_IT, sqlstate=error.state)
+    hint = error.hint if may_quote and error.hint and not _mentions(error.hint, hidden) else _CORRECT_IT
+    message = re.sub(r"\b(check|rows)_\d+\b", "(filtered table)", message, flags=re.ASCII)
+    return Refusal("invalid_sql", "The statement is not valid." if _mentions(message, hidden) else message, hint)
+
+
+def _quotes_nothing(error: ServerError) -> bool:
+    """A data exception is about a value. Any other message passes if it is only words, with no mark to set one off."""
+    return not error.state.startswith("22") and bool(re.fullmatch(r"(?:[^\W\d]|[ ,/()-])+", error.message))
+
+
+def _is_raise(error: ServerError) -> bool:
+    return error.routine == "exec_stmt_raise"
+
+
+def _raisers(inside: frames.Frames, error: ServerError) -> list[str] | None:
+    """The names of the functions that a RAISE came through, without their schemas. None unless all are known."""
+    names = [name.rpartition(".")[2] for name in inside.functions if name]
+    return names if _is_raise(error) and len(names) == len(inside.functions) else None
+
+
+def _raised(inside: frames.Frames, error: ServerError) -> Refusal:
+    return Refusal("database_error", f"{inside.outermost} refused: {error.message}", _CHECK_IT, sqlstate=error.state)
 
 
 def _withheld(what: str, error: ServerError) -> Refusal:
@@ -201,20 +250,6 @@ def _withheld(what: str, error: ServerError) -> Refusal:
         f"{what} failed with {_condition(error)}. Its message is withheld, as it could show data outside your scope."
     )
     return Refusal("database_error", message, _CHECK_IT, sqlstate=error.state)
-
-
-def _user_frames(error: ServerError) -> list[tuple[str, str]]:
-    """The database's own functions that the error came through, innermost first: each name, and what follows it."""
-    own = error.context.rpartition("\nPL/pgSQL function countersign_private.run_as_")[0]
-    return re.findall(r'^(?:PL/\w+|SQL) function "?([^\s("]+)[^(\n]*(.*)', own, re.MULTILINE)
-
-
-def _user_function(error: ServerError) -> str | None:
-    """The outermost of them."""
-    names = [name for name, _ in _user_frames(error) if name not in _BUILT_IN_SQL]
-    # The context also quotes statements, whose text could imitate a frame. So a name is shown only if it is a plain
-    # identifier.
-    return None if not names else names[-1] if re.fullmatch(r"[\w.]{1,127}", names[-1]) else "A function"
 
 
 def _condition(error: ServerError) -> str:
@@ -226,7 +261,7 @@ def _condition(error: ServerError) -> str:
 
 
 def _mentions(text: str, names: set[str]) -> bool:
-    return any(re.search(rf'[".]{re.escape(name)}(?:"|\s|$)', text) for name in names)
+    return any(re.search(rf"(?:{frames.QUOTE}|«\s|\.){re.escape(name)}(?![A-Za-z0-9_])", text) for name in names)
 
 
 def _scope_hint(entries: Sequence[Entry]) -> str:

@@ -2,30 +2,42 @@
 
 from psycopg import pq
 
+from countersign.db.commands import ENTRY_POINTS, Command
+
 _MESSAGE_BYTES = 4000
 
 
 class ServerError(Exception):
     """An error of PostgreSQL's, uncleaned. It may hold what an agent must not see."""
 
-    def __init__(self, result: pq.abc.PGresult, command: object) -> None:
+    def __init__(self, result: pq.abc.PGresult, command: Command[object]) -> None:
         def field(code: pq.DiagnosticField) -> str | None:
             value = result.error_field(code)
             return None if value is None else value.decode(errors="replace")
 
         fields = pq.DiagnosticField
         self.command = command  # the one that failed, of those that were sent together
+        self.statement = _statement_of(command)
         self.state = field(fields.SQLSTATE) or "08006"
         message = result.error_field(fields.MESSAGE_PRIMARY) or b"the connection was lost"
-        # The message may quote a value of any size. When it is cut, a closing quote still marks that part as a value.
+        # The message may quote a value of any size.
         self.message = message[:_MESSAGE_BYTES].decode(errors="replace") + '…"' * (len(message) > _MESSAGE_BYTES)
         self.hint = field(fields.MESSAGE_HINT)
         self.context = field(fields.CONTEXT) or ""
+        self.points_at_text = field(fields.INTERNAL_POSITION) is not None  # the parser's errors do
         # Where in PostgreSQL's source it was raised. Unlike the message, that is the same in every language.
         self.file, self.routine = field(fields.SOURCE_FILE), field(fields.SOURCE_FUNCTION)
         self.schema, self.table = field(fields.SCHEMA_NAME), field(fields.TABLE_NAME)
         self.column, self.constraint = field(fields.COLUMN_NAME), field(fields.CONSTRAINT_NAME)
         super().__init__(f"{self.state} {self.message}")
+
+
+def _statement_of(command: Command[object]) -> str:
+    """The SQL that the command gave a runner to execute, if it did."""
+    if command.entry_point != "use_runner":
+        return ""
+    arguments = dict(zip(ENTRY_POINTS["use_runner"].parameters, command.parameters, strict=True))
+    return (arguments["statement"] or b"").decode(errors="replace")
 
 
 class Overdue(Exception):
