@@ -28,6 +28,9 @@ def install(dsn: str | None, dry_run: bool, standby: tuple[str, ...], as_json: b
         output.say(f"- {line}")
     for line in report["notes"]:
         output.say("\n" + textwrap.fill(line, 100))
+    for warning in report["warnings"]:
+        output.say("\n" + textwrap.fill(f"Warning: {warning['message']}", 100))
+        output.say(textwrap.indent(warning["fix"], "  "))
     if dry_run:
         output.say("\nDry run: nothing was changed.")
     else:

@@ -66,6 +66,7 @@ def install(dsn: str, dry_run: bool, standby_dsns: Sequence[str] = ()) -> dict[s
         "fresh": site.fresh,
         "steps": _steps(site) + [f"copy the Python packages to {len(replicas)} standbys"] * bool(replicas),
         "notes": notes,
+        "warnings": [{"message": fault.message, "fix": fault.fix} for fault in site.publications],
     }
 
 
@@ -127,6 +128,7 @@ def _make_worker(aside: Connection, site: Site, worker: str, password: str, exis
             GRANT CONNECT ON DATABASE {database} TO {role};
             ALTER ROLE {role} SET track_counts = on;
             ALTER ROLE {role} SET session_replication_role = origin;
+            ALTER ROLE {role} SET lc_messages = 'C';  -- agents get English, whatever the server speaks
             ALTER ROLE {role} SET log_min_messages = log;  -- an error may quote hidden values, or 100 MB
             ALTER ROLE {role} SET log_parameter_max_length = 0"""
         ).format(

@@ -8,6 +8,7 @@ import psycopg
 from agentctl import database
 from agentctl.database import Connection, Problem
 from agentctl.installer import bundles, migrate, server_files
+from countersign.admin import replication
 
 SCHEMAS = ("countersign", "countersign_private", "countersign_worker", "countersign_scope")
 
@@ -26,6 +27,7 @@ class Site:
     package: bundles.Bundle
     dependencies: bundles.Bundle
     missing: list[bundles.Bundle]
+    publications: list[replication.Fault]  # those that take in Countersign's tables
 
 
 def take_turn(connection: Connection) -> None:
@@ -58,6 +60,13 @@ def inspect(connection: Connection) -> Site:
     taken = database.value(connection, "SELECT nspname FROM pg_namespace WHERE nspname = ANY (%s)", list(SCHEMAS))
     if fresh and taken:
         raise Problem(f"The schema {taken} exists, and is not Countersign's.", "Rename it, then install again.")
+    publications = replication.publications(lambda query: database.records(connection, query))
+    # An upgrade goes on: the tables are published already, and refusing would only hold back its fixes.
+    if fresh and publications:
+        raise Problem(
+            " ".join(fault.message for fault in publications),
+            "Run this, then install again:\n" + "\n".join(fault.fix for fault in publications),
+        )
     revisions = migrate.pending(connection)
     server = _describe_python(connection, major)
     (place,) = database.records(
@@ -86,6 +95,7 @@ def inspect(connection: Connection) -> Site:
         package=package,
         dependencies=dependencies,
         missing=missing,
+        publications=publications,
     )
 
 
