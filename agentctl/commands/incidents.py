@@ -1,4 +1,4 @@
-"""The commands for after something has gone wrong: `undo` takes changes back, and `forget` erases their record."""
+"""The commands for after something has gone wrong: `undo` takes changes back, and `forget` erases kept data."""
 
 import re
 from collections.abc import Iterator
@@ -66,6 +66,9 @@ def _rows(change: dict[str, Any]) -> str:
 @click.argument("id")
 @json_option
 def forget(connection: Connection, id: str, as_json: bool) -> None:
-    """Erase the rows, keys, SQL and summary of the change or proposal ID. It can't be undone afterwards."""
+    """Erase the data kept under ID: a change, proposal, read's evidence, run, export, stored file or task.
+
+    A change can't be undone afterwards.
+    """
     reply = database.call(connection, "forget", id=id)
-    output.show(reply, as_json, "Its contents are erased. Who made and approved it, and when, is kept.")
+    output.show(reply, as_json, f"The contents of the {reply['erased']} are erased. The log of who did what is kept.")

@@ -33,7 +33,7 @@ def assemble(prefix: str, library: str, dependencies: str, secret_hash: str) -> 
         "doors": ", ".join(map(_signature, tools)),
         "entry_points": ", ".join(f"countersign_private.{name}" for name in sorted(ENTRY_POINTS)),
         "upkeep": " || ".join(f"countersign_private.{feature.upkeep}()" for feature in FEATURES if feature.upkeep),
-        "erasure": ", ".join(f"countersign_private.{each.erasure}(change)" for each in FEATURES if each.erasure),
+        "erasure": ", ".join(f"countersign_private.{each.erasure}(wanted)" for each in FEATURES if each.erasure),
     }
     parts = [path.read_text(encoding="utf-8") for part in _PARTS for path in sorted(ROOT.glob(f"sql/{part}/*.sql"))]
     parts += [*map(_door, tools), server_files.FUNCTION.format(schema="countersign_private")]

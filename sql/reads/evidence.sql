@@ -12,3 +12,9 @@ END $$;
 CREATE OR REPLACE VIEW countersign.evidence WITH (security_invoker) AS
 SELECT e.usage_id, e.read_at, a.name AS agent, a.person_name AS person, e.purpose, e.sql, e.result, e.sources
 FROM countersign.evidence_records e JOIN countersign.agents a ON a.id = e.agent_id;
+
+CREATE OR REPLACE FUNCTION countersign_private.forget_evidence(wanted text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM countersign.evidence_records
+    WHERE usage_id = CASE WHEN wanted ~ '^[0-9]{1,18}$' THEN wanted::bigint END RETURNING 'evidence'
+$$;

@@ -18,6 +18,7 @@ class Feature:
     limits: Sequence[Limit] = ()
     policy: PolicyPart | None = None
     hooks: Hooks | None = None
-    # Names of its SQL functions: the job that maintain() runs, and what forget() calls with a change's id.
-    upkeep: str | None = None
+    upkeep: str | None = None  # the name of its SQL function that maintain() runs
+    # The name of the one that forget() calls with an id, as text: a change's, or one that is not the core's. It erases
+    # what the feature keeps under that id, and gives a noun for it, or NULL if it keeps nothing.
     erasure: str | None = None

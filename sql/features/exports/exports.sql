@@ -118,3 +118,10 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH gone AS (DELETE FROM countersign.export_files WHERE expires_at <= now() RETURNING 1)
     SELECT jsonb_build_object('exports_deleted', count(*)) FROM gone
 $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.forget_export(wanted text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.export_files
+    SET csv = NULL, revoked_at = coalesce(revoked_at, clock_timestamp()), sql = '(forgotten)', columns = '[]'
+    WHERE id::text = wanted RETURNING 'export'
+$$;

@@ -73,3 +73,15 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH gone AS (DELETE FROM countersign.stored_files WHERE expires_at <= now() RETURNING 1)
     SELECT jsonb_build_object('files_deleted', count(*)) FROM gone
 $$;
+
+-- For the administrator. A file is known by its agent and name, so its id is made from those.
+CREATE OR REPLACE VIEW countersign.files WITH (security_invoker) AS
+SELECT left(encode(sha256(convert_to(f.agent_id || '/' || f.name, 'UTF8')), 'hex'), 32)::uuid::text AS file_id,
+       a.name AS agent, f.name AS file_name, octet_length(f.data) AS bytes, f.stored_by, f.expires_at, f.agent_id
+FROM countersign.stored_files f JOIN countersign.agents a ON a.id = f.agent_id;
+
+CREATE OR REPLACE FUNCTION countersign_private.forget_file(wanted text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM countersign.stored_files
+    WHERE (agent_id, name) IN (SELECT agent_id, file_name FROM countersign.files WHERE file_id = wanted) RETURNING 'file'
+$$;

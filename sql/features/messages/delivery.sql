@@ -156,3 +156,10 @@ BEGIN
     GET DIAGNOSTICS erased = ROW_COUNT;
     RETURN jsonb_build_object('messages_ended', ended, 'messages_erased', erased);
 END $$;
+
+-- A provider's answer often repeats the recipient.
+CREATE OR REPLACE FUNCTION countersign_private.forget_delivery(wanted text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.deliveries SET note = '(forgotten)'
+    WHERE message_id::text = wanted AND state IN ('failed', 'unknown') RETURNING 'message'
+$$;

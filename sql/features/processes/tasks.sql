@@ -106,9 +106,21 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A task that is open, or that an undo could reopen, is work that still needs its arguments.
-CREATE OR REPLACE FUNCTION countersign_private.forget_tasks(change uuid) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION countersign_private.forget_tasks(wanted text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    task countersign.task_records;
+BEGIN
+    SELECT * INTO task FROM countersign.task_records WHERE id::text = wanted FOR UPDATE;
+    IF task.state = 'open' THEN
+        UPDATE countersign.task_records SET state = 'cancelled', closed_at = clock_timestamp() WHERE id = task.id;
+    END IF;
     UPDATE countersign.task_records t SET title = '(forgotten)', arguments = '{}'
-    WHERE change IN (opened_by_change, completed_by_change) AND state <> 'open' AND NOT EXISTS (
-        SELECT FROM countersign.commits c WHERE c.undo_id = t.completed_by_change AND c.erased_at IS NULL)
-$$;
+    WHERE wanted IN (id::text, opened_by_change::text, completed_by_change::text) AND state <> 'open' AND NOT EXISTS (
+        SELECT FROM countersign.commits c WHERE c.undo_id = t.completed_by_change AND c.erased_at IS NULL);
+    IF task.id IS NOT NULL AND NOT FOUND THEN
+        RAISE object_in_use USING MESSAGE = 'An undo of the change that completed this task could open it again.',
+            HINT = format('Forget that change, %s, and the task is erased with it.', task.completed_by_change);
+    END IF;
+    RETURN CASE WHEN FOUND THEN 'task' END;
+END $$;

@@ -108,3 +108,14 @@ SELECT r.id::text AS run_id, a.name AS agent, r.name, r.kind, r.version, r.purpo
 FROM countersign.query_run_records r JOIN countersign.agents a ON a.id = r.agent_id
 WHERE r.expires_at > statement_timestamp()
 ORDER BY r.ran_at DESC;
+
+-- The record stays, since it is what keeps its due time from being run again.
+CREATE OR REPLACE FUNCTION countersign_private.forget_run(wanted text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.query_run_records
+    SET purpose = '(forgotten)', sql = '(forgotten)', bytes = 0,
+        result = CASE WHEN result IS NOT NULL THEN jsonb_build_object('forgotten', true, 'row_count', result->'row_count') END,
+        error = CASE WHEN error IS NOT NULL
+                     THEN jsonb_build_object('code', error->'code', 'message', '(forgotten)', 'hint', '(forgotten)') END
+    WHERE id::text = wanted RETURNING 'run'
+$$;

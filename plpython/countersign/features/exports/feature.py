@@ -38,4 +38,5 @@ EXPORTS = Feature(
     limits=[Limit("export_rows", 10_000, 0, 1_000_000, "Rows in one export.")],
     policy=policy.PART,
     upkeep="maintain_exports",
+    erasure="forget_export",
 )

@@ -73,4 +73,5 @@ IMPORTS = Feature(
     kinds=[kind.Import],
     limits=[Limit("import_rows", 1000, 0, 1_000_000, "Rows in one import.")],
     upkeep="maintain_imports",
+    erasure="forget_file",
 )

@@ -52,5 +52,11 @@ _TOOLS = [
 ]
 
 MESSAGES = Feature(
-    "messages", _TOOLS, kinds=[kind.Sending], limits=[kind.SENDS], policy=policy.PART, upkeep="maintain_messages"
+    "messages",
+    _TOOLS,
+    kinds=[kind.Sending],
+    limits=[kind.SENDS],
+    policy=policy.PART,
+    upkeep="maintain_messages",
+    erasure="forget_delivery",
 )

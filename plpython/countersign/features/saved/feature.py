@@ -121,4 +121,6 @@ _TOOLS = [
     ),
 ]
 
-SAVED = Feature("saved", _TOOLS, kinds=[kind.Publication], policy=policy.PART, upkeep="maintain_saved_queries")
+SAVED = Feature(
+    "saved", _TOOLS, kinds=[kind.Publication], policy=policy.PART, upkeep="maintain_saved_queries", erasure="forget_run"
+)
