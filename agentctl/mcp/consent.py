@@ -1,5 +1,5 @@
-"""Has the MCP client ask the agent's person before `server` passes on a confirm. A client can answer by itself, so
-this never stands in for an approver.
+"""Has the MCP client ask the agent's person before `server` passes on a confirm or an undo. A client can answer by
+itself, so this never stands in for an approver.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,12 +17,13 @@ from agentctl.mcp.agent import Agent
 from agentctl.review import outline, text
 from countersign.calls.refusals import Refusal
 
-CONFIRMS = {"confirm_write": "pending_id", "confirm_send": "message_id"}
+# Each tool, with the argument that says what it would commit.
+ASKED_ABOUT = {"confirm_write": "pending_id", "confirm_send": "message_id", "undo_write": "undo_id"}
 _NO_FIELDS = {"type": "object", "properties": {}}
 
 
 def is_needed(context: ServerRequestContext[Any], tool: str) -> bool:
-    if tool not in CONFIRMS:
+    if tool not in ASKED_ABOUT:
         return False
     capabilities = context.session.client_capabilities
     offered = capabilities.elicitation if capabilities else None
@@ -32,19 +33,22 @@ def is_needed(context: ServerRequestContext[Any], tool: str) -> bool:
 async def withheld(
     context: ServerRequestContext[Any], agent: Agent, request: types.CallToolRequestParams
 ) -> Record | types.InputRequiredResult | None:
-    """What to answer instead of confirming, or None once the person has agreed to the preview that would commit."""
-    proposal_id = (request.arguments or {}).get(CONFIRMS[request.name])
-    if not isinstance(proposal_id, str):
-        return None  # The confirm itself says what is wrong with its arguments.
+    """What to answer instead of making the call, or None once the person has agreed to what it would commit."""
+    subject = (request.arguments or {}).get(ASKED_ABOUT[request.name])
+    if not isinstance(subject, str):
+        return None  # The call itself says what is wrong with its arguments.
+    ask = _about_undo if request.name == "undo_write" else _about_confirm
+    return await ask(context, agent, request, subject)
+
+
+async def _about_confirm(
+    context: ServerRequestContext[Any], agent: Agent, request: types.CallToolRequestParams, proposal_id: str
+) -> Record | types.InputRequiredResult | None:
     answer, asked_about = (request.input_responses or {}).get("consent"), request.request_state
     while True:
-        reply = await agent.call("show_proposal", {"pending_id": proposal_id})
-        try:
-            proposal = exact_loads(reply)
-        except (ValueError, RecursionError):
-            return _refuse("too_large", "A value is too long or too deep to show your person.", "Propose less.")
-        if not proposal["ok"]:
-            return replies.result(request.name, reply)
+        proposal, refusal = await _look(agent, "show_proposal", pending_id=proposal_id)
+        if refusal:
+            return refusal
         if proposal["state"] != "waiting" or proposal["needs_approver"]:
             return None  # The database refuses it, or repeats its answer.
         if proposal["preview"] is None:
@@ -53,25 +57,62 @@ async def withheld(
             )
         preview_id = proposal["preview"]["preview_id"]
         if isinstance(answer, types.ElicitResult) and asked_about == preview_id:
-            return None if answer.action == "accept" else _declined(answer.action)
-        question = "\n".join(_question(proposal))
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
-            return types.InputRequiredResult(
-                input_requests={"consent": types.ElicitRequest(params=form)}, request_state=preview_id
-            )
-        try:
-            answer = await context.session.elicit_form(question, _NO_FIELDS, context.request_id)
-        except MCPError as error:
-            return _refuse("declined", f"The client could not ask your person: {error}", "An approver can commit it.")
-        asked_about = preview_id
+            return _unless_accepted(answer, "The proposal still waits; cancel_proposal withdraws it.")
+        outcome = await _ask(context, _question(proposal, "go ahead with this", proposal["sql"]), preview_id)
+        if not isinstance(outcome, types.ElicitResult):
+            return outcome
+        answer, asked_about = outcome, preview_id
 
 
-def _declined(action: str) -> Record:
+async def _about_undo(
+    context: ServerRequestContext[Any], agent: Agent, request: types.CallToolRequestParams, undo_id: str
+) -> Record | types.InputRequiredResult | None:
+    """One question is enough: an undo restores the same rows whenever it runs, or changes nothing."""
+    answer = (request.input_responses or {}).get("consent")
+    if not (isinstance(answer, types.ElicitResult) and request.request_state == undo_id):
+        undo, refusal = await _look(agent, "preview_undo", undo_id=undo_id)
+        if refusal or undo["preview"] is None:
+            return refusal  # Without a preview it is done already, or will wait for an approver.
+        outcome = await _ask(context, _question(undo, "undo an earlier change", None), undo_id)
+        if not isinstance(outcome, types.ElicitResult):
+            return outcome
+        answer = outcome
+    return _unless_accepted(answer, "The change stays as it is.")
+
+
+async def _look(agent: Agent, tool: str, **arguments: str) -> tuple[Record, Record | None]:
+    """The tool's reply; or, in second place, the refusal to pass on."""
+    reply = await agent.call(tool, arguments)
+    try:
+        found = exact_loads(reply)
+    except (ValueError, RecursionError):
+        return {}, _refuse("too_large", "A value is too long or too deep to show your person.", "Propose less.")
+    return found, None if found["ok"] else replies.result(tool, reply)
+
+
+async def _ask(
+    context: ServerRequestContext[Any], lines: Iterator[str], about: str
+) -> types.ElicitResult | types.InputRequiredResult | Record:
+    """The person's answer, or what to give the client. In the newer protocol it calls again, with the answer."""
+    question = "\n".join(lines)
+    if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
+        return types.InputRequiredResult(
+            input_requests={"consent": types.ElicitRequest(params=form)}, request_state=about
+        )
+    try:
+        return await context.session.elicit_form(question, _NO_FIELDS, context.request_id)
+    except MCPError as error:
+        return _refuse("declined", f"The client could not ask your person: {error}", "An approver can commit it.")
+
+
+def _unless_accepted(answer: types.ElicitResult, what_stays: str) -> Record | None:
+    if answer.action == "accept":
+        return None
     return _refuse(
         "declined",
-        f"Your person {'said no' if action == 'decline' else 'did not answer'}, and nothing was done.",
-        "Ask them what they want. The proposal still waits; cancel_proposal withdraws it.",
+        f"Your person {'said no' if answer.action == 'decline' else 'did not answer'}, and nothing was done.",
+        f"Ask them what they want. {what_stays}",
     )
 
 
@@ -79,10 +120,10 @@ def _refuse(code: str, message: str, hint: str) -> Record:
     return replies.result("confirm_write", msgspec.json.encode(Refusal(code, message, hint).reply()))
 
 
-def _question(proposal: Record) -> Iterator[str]:
+def _question(proposal: Record, wish: str, sql: str | None) -> Iterator[str]:
     """Each of the agent's values is quoted and kept to one line, so that none can pass for a part of the question."""
     preview = proposal["preview"]
-    yield _line(f"{proposal['agent']} asks to go ahead with this: {outline.totals(preview) or proposal['kind']}.")
+    yield _line(f"{proposal['agent']} asks to {wish}: {outline.totals(preview) or proposal['kind']}.")
     yield _line(outline.undo(preview))
     yield from (_line(f"Warning: {warning}") for warning in outline.warnings(preview))
     yield f"\nIts summary: {_value(proposal['summary'])}"
@@ -96,8 +137,8 @@ def _question(proposal: Record) -> Iterator[str]:
             yield f"  {_fields(row.key) or row.name}: {', '.join(edits) or f'{row.event} {_fields(row.fields)}'}"
         yield from (f"  {note}" for note in section.notes)
     yield from (_line(f"{label}: {', '.join(items)}") for label, items in outline.facts(preview).items())
-    if proposal["sql"]:
-        yield from _block("SQL", proposal["sql"])
+    if sql:
+        yield from _block("SQL", sql)
 
 
 def _block(label: str, content: str) -> Iterator[str]:

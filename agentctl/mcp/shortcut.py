@@ -1,6 +1,6 @@
 """Answers plain tool calls for `stdio` without the SDK, whose routing takes about as long as a short query.
 It takes a call only once the SDK has answered one with the same protocol metadata (its envelope), and adds to its
-result what the SDK added then. Handshakes, confirms and anything malformed stay with the SDK.
+result what the SDK added then. Handshakes, confirms, undos and anything malformed stay with the SDK.
 """
 
 import asyncio
@@ -69,7 +69,7 @@ class Shortcut:
                 if request_id == message.params.get("requestId") and not answering.cancelling():
                     answering.cancel()
             return False
-        if message.params.name in consent.CONFIRMS or _envelope(message.params.meta) != self._envelope:
+        if message.params.name in consent.ASKED_ABOUT or _envelope(message.params.meta) != self._envelope:
             return False
         answering = asyncio.create_task(self._answer(message))
         self._running[answering] = message.id

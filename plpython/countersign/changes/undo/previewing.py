@@ -1,0 +1,29 @@
+"""preview_undo: what an agent's undo would do, so that its person can be asked first."""
+
+from countersign.calls import admission
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.changes.snapshots import find_change
+from countersign.changes.undo.kind import Undo, undo_of
+from countersign.proposals import authority, previews
+from countersign.proposals.propose import make_preview
+
+
+def preview_undo(call: Call, undo_id: str) -> Reply:
+    record = call.ask(find_change(as_id(undo_id), locked=False))
+    admission.act_for(call, record.agent_id if record else None, "change")
+    assert record is not None
+    reply: Reply = {"undo_id": record.undo_id, "agent": call.agent.name, "kind": Undo.name, "summary": record.summary}
+    if record.undo_reply:
+        return reply | {"state": "undone", "needs_approver": False, "preview": None}
+    undo = undo_of(call, record)
+    # Nothing is run for an undo that will wait, since its dry run may be one that is held back.
+    waits = authority.needs_approver(call.agent, undo.needs)
+    shown = None if waits else previews.for_caller(call, make_preview(undo).shown)
+    return reply | {"state": "committed", "needs_approver": waits, "preview": shown}
+
+
+def unlisted(call: Call, listing: Reply) -> list[Reply]:
+    """It is for the MCP server. A model has no need of one more tool to choose from."""
+    return []
