@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from countersign.admin import apply, exposure, lifecycle
+from countersign.admin import apply, exposure, lifecycle, replication
 from countersign.admin.state import Administration
 from countersign.policy.problems import AdminError
 
@@ -134,6 +134,10 @@ def _reach(admin: Administration) -> Iterator[Finding]:
             yield Finding(level, message, "\n".join(fixes))
 
 
+def _replication(admin: Administration) -> Iterator[Finding]:
+    return (Finding(*fault) for fault in replication.faults(admin.db.rows))
+
+
 _CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "server packages": _packages,
     "worker": _worker,
@@ -141,4 +145,5 @@ _CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "policy and catalog": _drift,
     "keys": _keys,
     "reach of an agent's login": _reach,
+    "logical replication": _replication,
 }
