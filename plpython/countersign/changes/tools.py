@@ -2,7 +2,7 @@
 
 from countersign.calls.tools import APPROVERS, PROPOSERS, Access, Argument, Tool
 from countersign.changes import history, kind
-from countersign.changes.undo import requests
+from countersign.changes.undo import previewing, requests
 from countersign.policy import limits
 
 TOOLS = [
@@ -24,6 +24,15 @@ TOOLS = [
         "Undo a committed change exactly, or change nothing if its rows have been edited since.",
         "`row_count`, `not_restored`; or, for a change that needed an approver, the `pending_id` of a waiting undo",
         (Argument("undo_id", "The id that the commit returned."),),
+    ),
+    Tool(
+        previewing.preview_undo,
+        Access("writers", effect="records", switch="writes"),
+        "Show what undo_write would do, and change nothing. The MCP server asks the agent's person with it.",
+        "`summary`, `state`, `needs_approver`; `preview`, which is null if the change is undone already or its undo"
+        " would wait for an approver",
+        (Argument("undo_id", "The id that the commit returned."),),
+        tailor=previewing.unlisted,
     ),
     Tool(
         requests.undo_since,

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 import threading
@@ -105,7 +106,9 @@ class Model:
 
 
 def over_stdio(url):
-    return StdioServerParameters(command=sys.executable, args=["-m", "agentctl", "mcp"], env={"DATABASE_URL": url})
+    # The SDK passes on little of the environment, and the server must run the same code as the tests.
+    env = {"DATABASE_URL": url, "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    return StdioServerParameters(command=sys.executable, args=["-m", "agentctl", "mcp"], env=env)
 
 
 @contextlib.asynccontextmanager
