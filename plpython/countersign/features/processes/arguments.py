@@ -2,7 +2,7 @@
 
 import msgspec
 
-from countersign.calls import failures
+from countersign.calls import failures, frames
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes.rows import read_image
@@ -36,9 +36,13 @@ def _as_text(call: Call, parameter: Parameter, value: msgspec.Raw) -> str | None
     try:
         image = call.worker.ask(call.as_person("value", sql), seconds=call.seconds("read_seconds"))
     except ServerError as error:
+        cause = f"{error.message}."
+        if frames.of(error):  # a domain's check has called a function, which may have read more than the argument
+            call.worker.rollback()
+            cause = failures.of_run(call, error, sql, [], wrote=False).message
         raise failures.general(error) or Refusal(
             "invalid_argument",
-            f"The argument {parameter.name} is not a valid {parameter.type}: {error.message}.",
+            f"The argument {parameter.name} is not a valid {parameter.type}: {cause}",
             f"Use one of {', '.join(parameter.values)}." if parameter.values else "Correct it and call again.",
         ) from None
     return read_image(image.decode())[0]
