@@ -19,6 +19,7 @@ class Section(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class TableSection(Section):
     hide: list[str] = []
+    show: list[str] = []
     exclude: list[str] = []
     where: str | None = None
     insert: bool | list[str] = False
