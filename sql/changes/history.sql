@@ -8,6 +8,12 @@ FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
 JOIN countersign.agents a ON a.id = p.agent_id
 ORDER BY c.position DESC;
 
+-- By what may be read, and not by what is hidden: a stored cell keeps the name that its column had at the time.
+CREATE OR REPLACE FUNCTION countersign_private.only_columns(cells jsonb, readable jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT nullif(cells, 'null') - ARRAY(SELECT name FROM jsonb_object_keys(nullif(cells, 'null')) AS name WHERE NOT readable ? name)
+$$;
+
 CREATE OR REPLACE FUNCTION countersign_private.changes_to_row(
     schema_name text, table_name text, wanted_key jsonb, caller name
 ) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -38,14 +44,19 @@ BEGIN
                 UNION SELECT other FROM keys JOIN visible v ON v.old_key = key OR v.new_key = key,
                              unnest(ARRAY[v.old_key, v.new_key]) AS other WHERE other IS NOT NULL)
             SELECT v.shown || jsonb_build_object(
-                'key', coalesce(v.new_key, v.old_key),
-                'before', nullif(v.shown->'before', 'null') - h.hidden, 'after', nullif(v.shown->'after', 'null') - h.hidden,
+                'key', CASE WHEN scope.shows_row THEN coalesce(v.new_key, v.old_key) ELSE wanted_key END,
+                'before', CASE WHEN scope.shows_row THEN countersign_private.only_columns(v.shown->'before', entry->'read') END,
+                'after', CASE WHEN scope.shows_row THEN countersign_private.only_columns(v.shown->'after', entry->'read') END,
                 'undo_id', v.undo_id, 'committed_at', v.committed_at, 'agent', g.name, 'person', g.person_name,
                 'approved_by', v.approved_by, 'summary', v.summary, 'undone_at', v.undone_at, 'undone_by', v.undone_by)
             FROM visible v JOIN countersign.agents g ON g.id = v.agent_id,
-                 LATERAL (SELECT ARRAY(SELECT jsonb_array_elements_text(
-                     countersign_private.scope_entry(g.id, wanted)->'hidden'))) AS h (hidden)
+                 countersign_private.scope_entry(g.id, wanted) AS entry,
+                 -- Where the table has left the scope, or has a newer filter, only who changed the row and when is told.
+                 LATERAL (SELECT EXISTS (SELECT FROM countersign.scope_tables s
+                                         WHERE s.id = (entry->>'id')::bigint AND s.filtered_since < v.committed_at)
+                                 AND entry->>'problem' IS NULL) AS scope (shows_row)
             WHERE (v.old_key = ANY (ARRAY(SELECT key FROM keys)) OR v.new_key = ANY (ARRAY(SELECT key FROM keys)))
-              AND NOT h.hidden && key_names
+              AND (scope.shows_row OR wanted_key IN (v.old_key, v.new_key))
+              AND (entry->'hidden' ?| key_names) IS NOT TRUE
             ORDER BY v.commit_position, v.position));
 END $$;

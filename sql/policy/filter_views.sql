@@ -31,6 +31,8 @@ DECLARE
     rows_view text := 'countersign_scope.rows_' || (entry->>'id');
     check_view text := 'countersign_scope.check_' || (entry->>'id');
     scope_role text := countersign_private.role_name('scope', agent);
+    -- Not the entry's: those narrow and widen as relatives come and go, while the views stay.
+    grants jsonb;
     columns text;
     verb text;
 BEGIN
@@ -38,7 +40,8 @@ BEGIN
         RETURN;
     END IF;
     -- Two calls may find them missing at once. The second waits here, and then finds them built.
-    PERFORM FROM countersign.scope_tables WHERE id = (entry->>'id')::bigint FOR UPDATE;
+    SELECT countersign_private.granted(countersign_private.grant_holder(s), s.relation) INTO grants
+    FROM countersign.scope_tables s WHERE id = (entry->>'id')::bigint FOR UPDATE;
     IF NOT FOUND OR countersign_private.filter_views_fit(entry) THEN
         RETURN;
     END IF;
@@ -52,11 +55,11 @@ BEGIN
     EXECUTE format('ALTER VIEW %s OWNER TO %I', rows_view, countersign_private.role_name('lens', agent));
     EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', rows_view,
                    (SELECT person FROM countersign.agents WHERE id = agent));
-    EXECUTE format('GRANT SELECT %s ON %s TO %I', CASE WHEN (entry->'delete')::boolean THEN ', DELETE' END,
+    EXECUTE format('GRANT SELECT %s ON %s TO %I', CASE WHEN (grants->'delete')::boolean THEN ', DELETE' END,
                    check_view, scope_role);
     FOR verb, columns IN
         SELECT v, string_agg(quote_ident(name), ', ')
-        FROM unnest('{insert, update}'::text[]) AS v, jsonb_array_elements_text(entry->v) AS name
+        FROM unnest('{insert, update}'::text[]) AS v, jsonb_array_elements_text(grants->v) AS name
         WHERE entry->'read' ? name GROUP BY v
     LOOP
         EXECUTE format('GRANT %s (%s) ON %s TO %I', verb, columns, check_view, scope_role);
@@ -84,7 +87,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     released bigint;
 BEGIN
-    IF NOT pg_has_role(session_user, (SELECT relowner FROM pg_class WHERE oid = relation), 'MEMBER') THEN
+    IF NOT pg_has_role(session_user, (SELECT relowner FROM pg_class WHERE oid = relation), 'USAGE') THEN
         RAISE insufficient_privilege USING MESSAGE = format('only the owner of %s can release it', relation);
     END IF;
     SELECT count(countersign_private.drop_filter_views(id)) INTO released FROM (

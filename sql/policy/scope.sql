@@ -29,25 +29,29 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mod
 DECLARE
     t record;
     columns record;
+    entry jsonb;
+    members oid[] := ARRAY[wanted];
 BEGIN
     SELECT s AS entry, (SELECT person FROM countersign.agents WHERE id = agent), c.relkind, c.relnamespace, c.relowner,
-           c.relhassubclass, c.relrowsecurity, c.relacl, countersign_private.grant_holder(s) AS holder
+           c.relhassubclass, c.relrowsecurity, c.relacl, countersign_private.grant_holder(s) AS holder,
+           c.relhassubclass OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = wanted) AS has_family
     INTO t FROM countersign.scope_tables s, pg_class c
     WHERE s.agent_id = agent AND s.relation = wanted::regclass AND c.oid = wanted;
     -- A superuser's grants are recorded as the owner's.
-    SELECT bool_or(granted) AS listed,
+    SELECT bool_or(granted) AS listed, bool_or(attgenerated <> '') AS generates,
+           array_agg(attname::text) FILTER (WHERE granted IS NOT TRUE) AS withheld,
            coalesce(array_agg(attname) FILTER (WHERE granted AND allowed), '{}') AS visible,
            coalesce(array_agg(attname) FILTER (WHERE (granted AND allowed) IS NOT TRUE), '{}') AS hidden,
            coalesce(array_agg(attname) FILTER (WHERE attacl @> makeaclitem(t.holder, t.relowner, 'INSERT', false)), '{}') AS inserts,
            coalesce(array_agg(attname) FILTER (WHERE attacl @> makeaclitem(t.holder, t.relowner, 'UPDATE', false)), '{}') AS updates
     INTO columns
-    FROM (SELECT attname, attacl, attacl @> makeaclitem(t.holder, t.relowner, 'SELECT', false) AS granted,
+    FROM (SELECT attname, attacl, attgenerated, attacl @> makeaclitem(t.holder, t.relowner, 'SELECT', false) AS granted,
                  has_column_privilege(t.person, wanted, attnum, 'SELECT') AS allowed
           FROM pg_attribute WHERE attrelid = wanted AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS a;
     IF columns.listed IS NOT TRUE THEN
         RETURN NULL;
     END IF;
-    RETURN jsonb_build_object(
+    entry := jsonb_build_object(
         'id', (t.entry).id, 'oid', wanted::bigint, 'name', wanted::regclass, 'kind', t.relkind,
         'schema', t.relnamespace::regnamespace, 'has_children', t.relhassubclass, 'row_security', t.relrowsecurity,
         'read', columns.visible, 'hidden', columns.hidden, 'insert', columns.inserts, 'update', columns.updates,
@@ -55,7 +59,25 @@ BEGIN
         'key', CASE WHEN columns.hidden <> '{}' OR (t.entry).row_filter IS NOT NULL
                     THEN countersign_private.key_columns(wanted) ELSE '{}' END,
         'row_filter', (t.entry).row_filter, 'filter_alias', (t.entry).filter_alias,
-        'gate', (t.entry).gate, 'hold_dry_run', (t.entry).hold_dry_run,
+        'gate', (t.entry).gate, 'hold_dry_run', (t.entry).hold_dry_run);
+    IF t.has_family THEN
+        members := countersign_private.family(wanted);
+        entry := countersign_private.held_to_family(t.entry, entry, members);
+    END IF;
+    -- apply hides such a column. This finds one whose expression has changed since, or that an older version granted.
+    IF columns.withheld IS NOT NULL AND (columns.generates OR t.relhassubclass) AND entry->>'problem' IS NULL THEN
+        entry := entry || jsonb_build_object('problem', (
+            SELECT format('its column %I is computed from a hidden one', generated)
+            FROM countersign_private.derivations(members)
+            WHERE entry->'read' ? generated AND source = ANY (columns.withheld) AND generated <> ALL ((t.entry).shown)
+            LIMIT 1));
+    END IF;
+    -- No statement may name it. With no columns and no rights, no cascade, undo or history shows its rows either.
+    IF entry->>'problem' IS NOT NULL THEN
+        RETURN entry || '{"read": [], "insert": [], "update": [], "delete": false}'
+                     || jsonb_build_object('hidden', columns.visible || columns.hidden);
+    END IF;
+    RETURN entry || jsonb_build_object(
         'problem', CASE WHEN (t.entry).row_filter IS NOT NULL AND NOT countersign_private.filter_holds(t.entry)
                         THEN 'its row filter no longer fits the table'
                         WHEN t.relkind IN ('v', 'm') AND NOT (t.entry).trusted
@@ -78,48 +100,22 @@ BEGIN
         LIMIT 1);
 END $$;
 
--- What a view would show that the scope withholds, if anything. Asked at each use, since a view can be replaced.
-CREATE OR REPLACE FUNCTION countersign_private.view_exposure(agent bigint, view_id oid) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    used record;
-    entry jsonb;
-    problem text;
+-- Each generated column of these tables, with a column that it is computed from.
+CREATE OR REPLACE FUNCTION countersign_private.derivations(tables oid[])
+RETURNS TABLE (relation oid, generated text, source text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
-    FOR used IN
-        SELECT c.oid, c.relkind, array_agg(a.attname::text) AS columns,
-               bool_or(r.ev_action::text LIKE '%:varattno 0 %') AS whole_row
-        FROM pg_rewrite r
-        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
-        JOIN pg_class c ON c.oid = d.refobjid AND c.oid <> view_id AND c.relkind <> 'c'
-        LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.refobjsubid
-        WHERE r.ev_class = view_id GROUP BY 1, 2 ORDER BY 1
-    LOOP
-        entry := countersign_private.scope_entry(agent, used.oid);
-        problem := CASE
-            WHEN entry IS NULL AND used.relkind IN ('v', 'm') THEN countersign_private.view_exposure(agent, used.oid)
-            WHEN entry IS NULL THEN format('it reads %s, which is not in the scope', used.oid::regclass)
-            WHEN entry->>'row_filter' IS NOT NULL THEN format('it reads %s past its row filter', used.oid::regclass)
-            WHEN entry->'hidden' ?| used.columns OR (used.whole_row AND entry->'hidden' <> '[]')
-                THEN format('it reads a hidden column of %s', used.oid::regclass)
-            ELSE entry->>'problem' END;
-        IF problem IS NOT NULL THEN
-            RETURN problem;
-        END IF;
-    END LOOP;
-    RETURN (
-        SELECT format('it calls %s, which could read anything', f.oid::regproc) FROM pg_rewrite r
-        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_proc'::regclass
-        JOIN pg_proc f ON f.oid = d.refobjid AND f.provolatile <> 'i'
-        JOIN countersign.agents a ON a.id = agent
-        WHERE r.ev_class = view_id
-          AND NOT a.options->'functions' ? format('%s.%I', f.pronamespace::regnamespace, f.proname)
-        LIMIT 1);
+    RETURN QUERY
+    SELECT g.attrelid, g.attname::text, s.attname::text FROM pg_attrdef f
+    JOIN pg_attribute g ON g.attrelid = f.adrelid AND g.attnum = f.adnum AND g.attgenerated <> ''
+    JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid AND d.refclassid = 'pg_class'::regclass
+    JOIN pg_attribute s ON s.attrelid = d.refobjid AND s.attnum = d.refobjsubid AND s.attnum <> g.attnum
+    WHERE f.adrelid = ANY (tables) AND d.refobjid = f.adrelid;
 END $$;
 
 -- The person's own rights can shrink while the policy stays as it is.
 CREATE OR REPLACE FUNCTION countersign_private.still_reads(agent bigint, reads jsonb) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT EXISTS (SELECT FROM jsonb_each(reads)
-                       WHERE (countersign_private.scope_entry(agent, to_regclass(key))->'read' @> value) IS NOT TRUE)
+    SELECT NOT EXISTS (SELECT FROM jsonb_each(reads), countersign_private.scope_entry(agent, to_regclass(key)) AS entry
+                       WHERE (entry->'read' @> value) IS NOT TRUE OR entry->>'problem' IS NOT NULL)
 $$;

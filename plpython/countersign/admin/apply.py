@@ -3,13 +3,11 @@
 import json
 from typing import Any
 
-from countersign.admin import arming, catalog, differences, lifecycle, roles, state, wanted
+from countersign.admin import arming, catalog, differences, lifecycle, people, roles, state, verifying, wanted, withheld
 from countersign.admin.catalog import Relation
 from countersign.admin.state import Administration, AgentState, State
 from countersign.db.quoting import identifier
 from countersign.db.session import Session
-from countersign.policy import reading
-from countersign.policy.problems import AdminError
 
 
 class _DryRun(Exception):
@@ -18,8 +16,7 @@ class _DryRun(Exception):
 
 def apply_policy(admin: Administration, source: str | None, dry_run: bool) -> dict[str, Any]:
     db = admin.db
-    form = reading.form_of(tuple(admin.limits.values()), tuple(part.keys for part in admin.parts))
-    policy = reading.read(source, form)
+    policy = admin.read_policy(source)
     lifecycle.take_turn(db)
     relations = catalog.load(db)
     before, after = state.current(db, relations), wanted.state_of(admin, policy, relations)
@@ -56,7 +53,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
     warnings = []
     for name, agent in after.agents.items():
         _enact_agent(db, name, before.agents.get(name), agent, relations)
-        warnings += _verify(db, name, agent)
+        warnings += verifying.verify(db, name, agent)
     approvers = [(role, None) for role in after.approvers] + [
         (role, a.id) for a in after.agents.values() for role in a.approvers
     ]
@@ -64,6 +61,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
         db.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
     roles.set_members(db, "approvers", {role for role, _ in approvers})
     roles.set_members(db, "analysts", set(after.analysts))
+    warnings += [str(gap) for gap in people.gaps(db)]
     lifecycle.drop_idle_runners(db)
     for part in admin.parts:
         warnings += part.enact(db, after)
@@ -128,6 +126,7 @@ def _enact_agent(
             roles.set_table(db, agent.id, relations[oid], agent.grants.get(oid))
     if had != agent.grants:
         db.rows("SELECT countersign_private.anchor_filters($1)", agent.id)
+    withheld.replace(db, agent.id, agent.withheld)
     roles.grant_surroundings(db, agent.id)
 
 
@@ -143,33 +142,3 @@ def _restore_login(db: Session, name: str, agent_id: int) -> None:
             agent_id,
             identifier(login),
         )
-
-
-def _verify(db: Session, name: str, agent: AgentState) -> list[str]:
-    """What can be judged only once the grants are in place."""
-    warnings = []
-    for row in db.rows(
-        """SELECT s.relation::bigint AS oid, s.relation::text AS name, c.relkind IN ('v', 'm') AS is_view,
-                  has_any_column_privilege(a.person, s.relation, 'SELECT') AS readable,
-                  CASE WHEN c.relkind IN ('v', 'm') OR c.relrowsecurity
-                       THEN countersign_private.scope_entry(a.id, s.relation)->>'problem' END AS problem,
-                  CASE WHEN c.relhasrules OR c.relhassubclass OR c.relkind = 'f'
-                       THEN countersign_private.write_obstacle(s.relation) END AS obstacle
-           FROM countersign.scope_tables s JOIN countersign.agents a ON a.id = s.agent_id
-           JOIN pg_class c ON c.oid = s.relation
-           WHERE a.id = $1 ORDER BY 2""",
-        agent.id,
-    ):
-        grant = agent.grants[row["oid"]]
-        if row["problem"]:
-            hint = (
-                "Leave it out, or say trust = true if that is meant."
-                if row["is_view"]
-                else "Use current_user, which is the person."
-            )
-            raise AdminError(f"{grant.path}: {name} can't be given {row['name']}: {row['problem']}.", hint)
-        if not row["readable"]:
-            warnings.append(f"{agent.person} may not read {row['name']}, so {name} can't either.")
-        if row["obstacle"] and (grant.insert or grant.update or grant.delete):
-            warnings.append(f"Writes by {name} to {row['name']} will be refused: {row['obstacle']}.")
-    return warnings

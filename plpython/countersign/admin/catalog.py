@@ -18,16 +18,26 @@ class Relation:
     parents: list["Relation"] = field(default_factory=list)
     children: list["Relation"] = field(default_factory=list)
     referrers: list["Reference"] = field(default_factory=list)
+    derivations: list[tuple[str, str]] = field(default_factory=list)  # a generated column, and one that it reads
 
     @property
     def root(self) -> "Relation":
         return self.parents[0].root if self.is_partition else self
+
+    @property
+    def fits_patterns(self) -> bool:
+        """A view or a partition is listed only by its name."""
+        return self.kind in "rp" and not self.is_partition
 
     def ancestors(self) -> list["Relation"]:
         return [found for parent in self.parents for found in (parent, *parent.ancestors())]
 
     def descendants(self) -> list["Relation"]:
         return [found for child in self.children for found in (child, *child.descendants())]
+
+    def relatives(self) -> set["Relation"]:
+        """The tables with which it shares rows, itself included. See sql/policy/families.sql."""
+        return {found for member in (self, *self.descendants()) for found in (member, *member.ancestors())}
 
 
 @dataclass
@@ -61,6 +71,12 @@ def load(db: Session) -> dict[int, Relation]:
         if row["child"] in relations and row["parent"] in relations:
             relations[row["child"]].parents.append(relations[row["parent"]])
             relations[row["parent"]].children.append(relations[row["child"]])
+    for row in db.rows(
+        """SELECT relation::bigint AS oid, generated, source
+           FROM countersign_private.derivations(ARRAY(SELECT DISTINCT adrelid FROM pg_attrdef))"""
+    ):
+        if row["oid"] in relations:
+            relations[row["oid"]].derivations.append((row["generated"], row["source"]))
     for text in db.column(
         """SELECT json_build_array(conrelid::bigint, confrelid::bigint, countersign_private.column_names(conrelid,
             conkey),

@@ -61,4 +61,5 @@ def _words(relation: Relation, grant: Grant | None) -> str:
         if names
     ]
     words += [word for word in ("delete", "gate", "hold_dry_run", "trusted") if getattr(grant, word)]
+    words += [f"show {', '.join(grant.shown)}"] if grant.shown else []
     return "; ".join(words + ([f"where {' '.join(grant.row_filter.split())}"] if grant.row_filter else []))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from countersign.admin import apply, exposure, lifecycle
+from countersign.admin import apply, exposure, lifecycle, people
 from countersign.admin.state import Administration
 from countersign.policy.problems import AdminError
 
@@ -80,8 +80,10 @@ def _drift(admin: Administration) -> Iterator[Finding]:
                 "Applying the policy now would do this:\n" + "\n".join(changes[:20]),
                 "Check that with agentctl apply --dry-run, then apply.",
             )
+    told_elsewhere = {str(gap) for gap in people.gaps(admin.db)}
     for warning in result["warnings"]:
-        yield Finding("note", warning, "Change the policy or the grants, unless that is meant.")
+        if warning not in told_elsewhere:
+            yield Finding("note", warning, "Change the policy or the grants, unless that is meant.")
     for name in admin.db.column(
         """SELECT a.name FROM countersign.agents a JOIN pg_authid person ON person.oid = a.person
            WHERE a.retired_at IS NULL AND (
@@ -93,6 +95,24 @@ def _drift(admin: Administration) -> Iterator[Finding]:
         yield Finding(
             "problem", f"The roles or the runner of {name} no longer match its person.", "Apply the policy again."
         )
+
+
+def _closed_tables(admin: Administration) -> Iterator[Finding]:
+    for row in admin.db.rows(
+        """SELECT a.name AS agent, s.relation::text AS name, entry->>'problem' AS problem
+           FROM countersign.scope_tables s JOIN countersign.agents a ON a.id = s.agent_id
+           JOIN pg_authid person ON person.oid = a.person, countersign_private.scope_entry(a.id, s.relation) AS entry
+           WHERE entry->>'problem' IS NOT NULL ORDER BY 1, 2"""
+    ):
+        yield Finding(
+            "problem",
+            f"{row['name']} is closed to {row['agent']}: {row['problem']}.",
+            "Apply the policy again. If it must be corrected first, agentctl apply --dry-run says how.",
+        )
+
+
+def _people(admin: Administration) -> Iterator[Finding]:
+    return (Finding("problem", gap.message, gap.fix) for gap in people.gaps(admin.db))
 
 
 def _keys(admin: Administration) -> Iterator[Finding]:
@@ -139,6 +159,8 @@ _CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "worker": _worker,
     "connection slots": _slots,
     "policy and catalog": _drift,
+    "closed tables": _closed_tables,
+    "people and row security": _people,
     "keys": _keys,
     "reach of an agent's login": _reach,
 }

@@ -14,4 +14,5 @@ class Grant:
     gate: bool
     hold_dry_run: bool
     trusted: bool
+    shown: list[str] = field(default_factory=list)  # generated columns that stay, though their source is hidden
     path: str = field(default="", compare=False)  # of its entry in the policy file, for messages

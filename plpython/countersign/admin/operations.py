@@ -3,10 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from countersign.admin import apply, doctor, draft, keys, lifecycle
+from countersign.admin import apply, doctor, draft, keys, lifecycle, withheld
 from countersign.admin.state import Administration
 from countersign.db.session import LOCK_NOT_AVAILABLE, SessionError
 from countersign.policy.problems import AdminError
+
+
+def _refresh(admin: Administration) -> dict[str, Any]:
+    withheld.add_from_stored_policy(admin.db, admin.read_policy)
+    return lifecycle.refresh(admin)
+
 
 _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "apply_policy": apply.apply_policy,
@@ -15,7 +21,7 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "revoke_key": keys.revoke_key,
     "doctor": doctor.examine,
     "probe_worker": lifecycle.probe_worker,
-    "refresh": lifecycle.refresh,
+    "refresh": _refresh,
     "drop_idle_runners": lambda admin: lifecycle.drop_idle_runners(admin.db),
 }
 

@@ -76,6 +76,12 @@ def equip(db: Session, agent_id: int) -> None:
 
 def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | None) -> None:
     scope, filtered = name(db, "scope", agent_id), name(db, "filtered", agent_id)
+    filtered_since = db.value(
+        """SELECT CASE WHEN $3::text IS NULL THEN '-infinity' ELSE coalesce(
+                      (SELECT filtered_since FROM countersign.scope_tables
+                       WHERE agent_id = $1 AND relation = $2::oid AND row_filter = $3), clock_timestamp()) END::text""",
+        *(agent_id, relation.oid, grant and grant.row_filter),
+    )
     db.rows(
         "WITH gone AS (DELETE FROM countersign.scope_tables WHERE agent_id = $1 AND relation = $2::oid"
         " RETURNING id, row_filter)"
@@ -95,9 +101,10 @@ def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | Non
     db.execute(f"GRANT {', '.join(privileges)} ON {relation.name} TO {filtered if grant.row_filter else scope}")
     db.rows(
         "INSERT INTO countersign.scope_tables"
-        " (agent_id, relation, row_filter, filter_alias, gate, hold_dry_run, trusted)"
-        " VALUES ($1, $2::oid, $3, $4, $5, $6, $7)",
+        " (agent_id, relation, row_filter, filter_alias, gate, hold_dry_run, trusted, shown, filtered_since)"
+        " VALUES ($1, $2::oid, $3, $4, $5, $6, $7, $8::text[], $9::timestamptz)",
         *(agent_id, relation.oid, grant.row_filter, grant.filter_alias, grant.gate, grant.hold_dry_run, grant.trusted),
+        *(grant.shown, filtered_since),
     )
 
 
@@ -129,6 +136,7 @@ def strip(db: Session, agent_id: int) -> None:
         agent_id,
     )
     db.rows("DELETE FROM countersign.scope_tables WHERE agent_id = $1", agent_id)
+    db.rows("DELETE FROM countersign.withheld_tables WHERE agent_id = $1", agent_id)
     for purpose in ("scope", "filtered", "lens"):
         drop(db, name(db, purpose, agent_id))
 

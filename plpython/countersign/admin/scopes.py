@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from countersign.admin import cascades
+from countersign.admin import cascades, hiding
 from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
 from countersign.calls.refusals import Refusal
@@ -14,6 +14,7 @@ from countersign.policy.alerts import column_expression
 from countersign.policy.problems import AdminError, where
 from countersign.policy.schema import Policy, ScopeSection, TableSection
 from countersign.statements.parse import parse
+from countersign.statements.rewrite_reads import reference
 
 Path = tuple[str, ...]  # the keys that lead to a place in the policy file
 
@@ -22,7 +23,7 @@ class Resolver:
     def __init__(self, db: Session, relations: dict[int, Relation], policy: Policy) -> None:
         self.db, self.relations, self.policy = db, relations, policy
         self._by_name = {(relation.schema, relation.bare_name): relation for relation in relations.values()}
-        self._filters: dict[tuple[int, str], str] = {}
+        self._filters: dict[tuple[int, str], tuple[str, str]] = {}
         self._matches: dict[str, set[tuple[int, str]]] = {}
 
     def sections(self, agent: str) -> list[tuple[Path, ScopeSection]]:
@@ -56,8 +57,12 @@ class Resolver:
         for relation in self.excluded(*sections[-1]):
             chosen.pop(relation, None)
         hidden = self.hidden(agent)
-        grants = {r.oid: self._grant(r, path, entry, hidden) for r, (_, path, entry) in chosen.items()}
-        self._check_families(grants, {relation.oid for relation, (rank, _, _) in chosen.items() if rank[0]})
+        spread = hiding.spread(hidden, [relation for relation, (_, _, entry) in chosen.items() if not entry.trust])
+        grants = {
+            r.oid: self._grant(r, path, entry, hidden if entry.trust else spread)
+            for r, (_, path, entry) in chosen.items()
+        }
+        self._drop_wider_children(grants, [relation for relation, (rank, _, _) in chosen.items() if not rank[0]])
         cascades.spread_holds(self.relations, grants)
         return {oid: grant for oid, grant in grants.items() if grant.read}
 
@@ -88,8 +93,8 @@ class Resolver:
             skipped = excluded | self.excluded(entry_path, entry)
             relations = [r for r in self.find(key, entry_path) if r not in skipped]
             if "*" in key:
-                relations = [r for r in relations if r.kind in "rp" and not r.is_partition]
-            for name in ("hide", "insert", "update"):
+                relations = [r for r in relations if r.fits_patterns]
+            for name in ("hide", "show", "insert", "update"):
                 texts = getattr(entry, name)
                 for text in texts if isinstance(texts, list) else []:
                     if "*" not in text and not any(_columns(relation, text) for relation in relations):
@@ -144,13 +149,11 @@ class Resolver:
         return found
 
     def _grant(self, relation: Relation, path: Path, entry: TableSection, hidden: set[tuple[int, str]]) -> Grant:
-        withheld = {column for text in entry.hide for column in _columns(relation, text)}
-        family = [relation, *relation.ancestors()]
-        read = [
-            name
-            for name in relation.columns
-            if name not in withheld and not any((r.oid, name) in hidden for r in family)
-        ]
+        shown = columns_named(relation, entry.show)
+        read = hiding.visible(relation, hidden, columns_named(relation, entry.hide), shown)
+        row_filter, alias = (
+            (None, relation.bare_name) if entry.where is None else self._filter(relation, entry.where, path)
+        )
 
         def writable(verb: str) -> list[str]:
             value = getattr(entry, verb)
@@ -159,7 +162,7 @@ class Resolver:
             for text in value:
                 if "*" not in text and set(_columns(relation, text)) - set(read):
                     raise AdminError(f"{where(*path, verb)}: {text} is hidden, so it can't be written.")
-            named = {column for text in value for column in _columns(relation, text)}
+            named = columns_named(relation, value)
             return [name for name in read if name in named]
 
         grant = Grant(
@@ -167,11 +170,12 @@ class Resolver:
             writable("insert"),
             writable("update"),
             entry.delete,
-            None if entry.where is None else self._filter(relation, entry.where, path),
-            relation.bare_name,
+            row_filter,
+            alias,
             entry.gate,
             entry.hold_dry_run,
             entry.trust,
+            [name for name in read if name in shown],
             where(*path),
         )
         if (grant.insert or grant.update or grant.delete) and relation.kind in "vm":
@@ -180,8 +184,11 @@ class Resolver:
             )
         return grant
 
-    def _filter(self, relation: Relation, text: str, path: Path) -> str:
-        """The filter as PostgreSQL prints it, with every name bound, so that it means the same whenever it is used."""
+    def _filter(self, relation: Relation, text: str, path: Path) -> tuple[str, str]:
+        """The filter as PostgreSQL prints it, and the name by which it calls the table.
+
+        Every name in it is bound, so that it means the same whenever it is used.
+        """
         if (relation.oid, text) not in self._filters:
             query = f"SELECT FROM {relation.name} AS {identifier(relation.bare_name)} WHERE {text}\n"
             try:
@@ -205,35 +212,27 @@ class Resolver:
                     f"{where(*path, 'where')}: session_user would be Countersign's worker.",
                     "Use current_user, which is the person.",
                 )
-            self._filters[relation.oid, text] = condition
+            # Before 16, a view keeps the names old and new for itself, and a table so named is printed as old_1.
+            (table,) = parse(printed)[0][0]["SelectStmt"]["fromClause"]
+            self._filters[relation.oid, text] = condition, reference(table["RangeVar"])
         return self._filters[relation.oid, text]
 
-    def _check_families(self, grants: dict[int, Grant], named: set[int]) -> None:
-        """A partition or an inheritance child shows its parent's rows, and the parent shows the child's."""
-        for oid in list(grants):
-            child = self.relations[oid]
-            for parent in (parent for parent in child.ancestors() if parent.oid in grants and oid in grants):
-                if _shows_more(child, grants[oid], parent, grants[parent.oid]):
-                    if oid not in named:
-                        del grants[oid]
-                        continue
-                    wider, narrower = child, parent
-                elif _shows_more(parent, grants[parent.oid], child, grants[oid]) and oid in named:
-                    wider, narrower = parent, child
-                else:
-                    continue
-                raise AdminError(
-                    f"{grants[wider.oid].path}: {wider.name} would show what the entry for {narrower.name} withholds.",
-                    "Give both the same hide and where, or say trust = true.",
-                )
+    def _drop_wider_children(self, grants: dict[int, Grant], by_pattern: list[Relation]) -> None:
+        """A pattern passes over a child that would show more than its parent. scope_entry() refuses all other cases."""
+        for child in by_pattern:
+            if any(self._shows_more(grants[child.oid], p, grants[p.oid]) for p in child.ancestors() if p.oid in grants):
+                del grants[child.oid]
+
+    def _shows_more(self, grant: Grant, other: Relation, limit: Grant) -> bool:
+        other_rows = limit.row_filter and self.db.value(
+            "SELECT countersign_private.bare_filter($1, $2) IS DISTINCT FROM countersign_private.bare_filter($3, $4)",
+            *(grant.row_filter, grant.filter_alias, limit.row_filter, limit.filter_alias),
+        )
+        return not grant.trusted and bool(other_rows or set(grant.read) & (set(other.columns) - set(limit.read)))
 
 
-def _shows_more(one: Relation, grant: Grant, other: Relation, limit: Grant) -> bool:
-    def condition(relation: Relation, text: str | None) -> str:
-        return (text or "").replace(f"{relation.name.rpartition('.')[2]}.", "")
-
-    other_rows = limit.row_filter and condition(one, grant.row_filter) != condition(other, limit.row_filter)
-    return not grant.trusted and bool(other_rows or set(grant.read) & (set(other.columns) - set(limit.read)))
+def columns_named(relation: Relation, texts: list[str]) -> set[str]:
+    return {column for text in texts for column in _columns(relation, text)}
 
 
 def _columns(relation: Relation, text: str) -> list[str]:

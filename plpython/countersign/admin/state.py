@@ -9,10 +9,12 @@ from countersign.admin import cascades, roles
 from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
 from countersign.admin.scopes import Resolver
+from countersign.admin.withheld import Withheld
 from countersign.db.host import Host
 from countersign.db.session import Session
+from countersign.policy import reading
 from countersign.policy.limits import Limit
-from countersign.policy.schema import AddedKeys
+from countersign.policy.schema import AddedKeys, Policy
 
 
 @dataclass
@@ -25,6 +27,8 @@ class AgentState:
     approvers: list[str]
     grants: dict[int, Grant]
     id: int = field(default=0, compare=False)
+    # Not compared: by itself it changes nothing that the agent can do, and patterns find more with each new table.
+    withheld: Withheld = field(default_factory=Withheld, compare=False)
 
 
 @dataclass
@@ -65,6 +69,9 @@ class Administration:
     def default_limits(self) -> dict[str, float]:
         return {name: limit.default for name, limit in self.limits.items()}
 
+    def read_policy(self, source: str | None) -> Policy:
+        return reading.read(source, reading.form_of(tuple(self.limits.values()), tuple(p.keys for p in self.parts)))
+
 
 def current(db: Session, relations: dict[int, Relation]) -> State:
     def approvers(agent_id: int | None) -> list[str]:
@@ -85,7 +92,7 @@ def current(db: Session, relations: dict[int, Relation]) -> State:
             for table in db.rows(
                 """SELECT relation::bigint AS oid, (
                        countersign_private.granted(countersign_private.grant_holder(s), relation)
-                       || to_jsonb(s) - '{id, agent_id, relation}'::text[]
+                       || to_jsonb(s) - '{id, agent_id, relation, filtered_since}'::text[]
                        || CASE WHEN countersign_private.filter_holds(s) THEN '{}'::jsonb ELSE '{"row_filter": "?"}' END
                    )::text AS grant FROM countersign.scope_tables s WHERE agent_id = $1""",
                 row["id"],

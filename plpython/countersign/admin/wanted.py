@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from countersign.admin import roles
+from countersign.admin import roles, withheld
 from countersign.admin.catalog import Relation
 from countersign.admin.scopes import Resolver
 from countersign.admin.state import Administration, AgentState, State
@@ -36,6 +36,8 @@ def state_of(admin: Administration, policy: Policy, relations: dict[int, Relatio
     state = State({name: _agent(admin, resolver, name) for name in policy.agents}, approvers, analysts, options)
     for part in admin.parts:
         part.extend(state, resolver)
+    for name, agent in state.agents.items():
+        agent.withheld = withheld.of(resolver, name, set(agent.grants))
     return state
 
 

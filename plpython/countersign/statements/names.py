@@ -148,17 +148,17 @@ def _entry(call: Call, parts: Name, entry: Entry | None) -> Entry:
             f"There is no table {'.'.join(filter(None, parts))} in your scope.",
             (f"Did you mean {' or '.join(meant)}? " if meant else "") + "describe_schema lists your tables.",
         )
-    if not entry.read:
-        raise Refusal(
-            "not_permitted",
-            f"{call.agent.person} may not read {entry.name}.",
-            "An agent can do no more than its person. Ask the administrator.",
-        )
     if entry.problem:
         raise Refusal(
             "out_of_scope",
             f"{entry.name} is closed to you: {entry.problem}.",
             "The administrator must correct the policy and apply it.",
+        )
+    if not entry.read:
+        raise Refusal(
+            "not_permitted",
+            f"{call.agent.person} may not read {entry.name}.",
+            "An agent can do no more than its person. Ask the administrator.",
         )
     return entry
 

@@ -70,6 +70,9 @@ def vet(tree: Node, server_version: int) -> Facts:
         else:
             # The parser leaves out a node's type where its field can hold only one, so the type is told by its fields.
             kind, node = "SelectStmt" if "limitOption" in item else "TypeName" if "typemod" in item else "", item
+        # In SET (a, b) = (SELECT …) the parser repeats the one source for each column. It must be rewritten once.
+        if kind == "MultiAssignRef" and node["colno"] > 1:
+            continue
         _note(facts, kind, node, ctes)
         if "withClause" in node:
             ctes = _enter_with(node["withClause"], ctes, stack)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict
 
-from countersign.admin import roles
+from countersign.admin import hiding, roles
 from countersign.admin.grants import Grant
 from countersign.admin.scopes import Resolver
 from countersign.admin.state import AgentState, PolicyPart, State
@@ -91,8 +91,8 @@ def _keep_tables(resolver: Resolver, agent_name: str, agent: AgentState, tables:
     excluded = {relation.oid for relation in resolver.excluded(path, section)}
     for oid in tables - excluded:
         relation = resolver.relations[oid]
-        visible = [name for name in relation.columns if (oid, name) not in hidden]
-        plain = Grant(visible, [], [], False, None, relation.bare_name, False, False, False, where(*path))
+        visible = hiding.visible(relation, hidden)
+        plain = Grant(visible, [], [], False, None, relation.bare_name, False, False, False, path=where(*path))
         grant = agent.grants.get(oid, plain)
         if grant.read:
             agent.grants[oid] = dataclasses.replace(grant, insert=grant.read, update=grant.read, delete=True)

@@ -38,7 +38,7 @@ def _extend(state: State, resolver: Resolver) -> None:
             name, oid = _routine(db, text, ("agents", agent_name, "actions"))
             section, tables = sections.get(name, (_Action(), []))
             reach = reader.reach(oid, agent.person, tables)
-            held = {resolver.relations[oid].root for oid, grant in agent.grants.items() if grant.hold_dry_run}
+            held = cascades.held_roots(resolver.relations, agent.grants)
             options = {
                 "writes": sorted(table.name for table in reach.tables),
                 "gate": section.gate,

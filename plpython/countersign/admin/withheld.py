@@ -1,0 +1,87 @@
+"""Records what a policy excludes or hides outside an agent's scope, so that no relative in the scope shows it."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from countersign.admin import catalog
+from countersign.admin.catalog import Relation
+from countersign.admin.hiding import Columns
+from countersign.admin.scopes import Resolver, columns_named
+from countersign.db.session import Session
+from countersign.policy.problems import AdminError
+from countersign.policy.schema import Policy
+
+
+@dataclass
+class Withheld:
+    excluded: set[int] = field(default_factory=set)
+    hidden: Columns = field(default_factory=set)
+
+
+def of(resolver: Resolver, agent: str, listed: set[int]) -> Withheld:
+    """Passes over a name that means nothing: apply has refused it by now, and an upgrade must not."""
+    sections = [section for _, section in resolver.sections(agent)]
+    found = Withheld({relation.oid for relation in _tables(resolver, sections[-1].exclude)})
+    for text in (*resolver.policy.hide, *(text for section in sections for text in section.hide)):
+        with suppress(AdminError):
+            found.hidden |= resolver.columns((), [text])
+    for section in sections:
+        found.excluded |= _still_excluded(_tables(resolver, section.exclude), listed)
+        for key, entry in section.tables.items():
+            found.excluded |= _still_excluded(_tables(resolver, entry.exclude), listed)
+            for relation in _tables(resolver, [key] if entry.hide else []):
+                if "*" not in key or relation.fits_patterns:
+                    found.hidden |= {(relation.oid, name) for name in columns_named(relation, entry.hide)}
+    return Withheld(found.excluded - listed, {(oid, name) for oid, name in found.hidden if oid not in listed})
+
+
+def _tables(resolver: Resolver, texts: list[str]) -> set[Relation]:
+    found: set[Relation] = set()
+    for text in texts:
+        with suppress(AdminError):
+            found.update(resolver.find(text, ()))
+    return found
+
+
+def _still_excluded(tables: set[Relation], listed: set[int]) -> set[int]:
+    """What a pattern or a shared scope leaves out, another entry may list: the table itself, or a part of it."""
+    return {
+        table.oid
+        for table in tables
+        if not any(other.oid in listed for other in (*table.descendants(), *tables.intersection(table.ancestors())))
+    }
+
+
+def replace(db: Session, agent_id: int, withheld: Withheld) -> None:
+    db.rows("DELETE FROM countersign.withheld_tables WHERE agent_id = $1", agent_id)
+    _add(db, agent_id, withheld)
+
+
+def _add(db: Session, agent_id: int, withheld: Withheld) -> None:
+    hidden: dict[int, list[str]] = {oid: [] for oid in withheld.excluded}
+    for oid, name in sorted(withheld.hidden):
+        hidden.setdefault(oid, []).append(name)
+    db.rows(
+        """INSERT INTO countersign.withheld_tables SELECT $1, id, excluded, hidden
+           FROM jsonb_to_recordset($2::jsonb) AS given (id oid, excluded boolean, hidden text[])
+           ON CONFLICT DO NOTHING""",
+        agent_id,
+        json.dumps([{"id": oid, "excluded": oid in withheld.excluded, "hidden": hidden[oid]} for oid in hidden]),
+    )
+
+
+def add_from_stored_policy(db: Session, read: Callable[[str], Policy]) -> None:
+    """For an upgrade from a version that kept no such record. It grants nothing, so it can only close tables."""
+    agents = db.rows("SELECT id, name FROM countersign.agents WHERE retired_at IS NULL")
+    if not agents:
+        return
+    try:
+        policy = read(db.value("SELECT policy_source FROM countersign.installation"))
+    except AdminError:
+        return  # the doctor reports it
+    resolver = Resolver(db, catalog.load(db), policy)
+    for agent in (agent for agent in agents if agent["name"] in policy.agents):
+        listed = db.rows("SELECT relation::bigint FROM countersign.scope_tables WHERE agent_id = $1", agent["id"])
+        _add(db, agent["id"], of(resolver, agent["name"], {row["relation"] for row in listed}))

@@ -1,0 +1,69 @@
+-- Partitions and inheritance children show their parents' rows, and parents show theirs. So a table's entry is held to
+-- the entries of every table with which it shares rows. That is asked at each use, since a table can join at any time.
+
+-- All below the table, and all above any of those: a child may have a second parent. Siblings share no row.
+CREATE OR REPLACE FUNCTION countersign_private.relatives(members oid[]) RETURNS oid[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(WITH RECURSIVE up (id) AS (
+        SELECT unnest(members) UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = id) SELECT id FROM up);
+END $$;
+
+-- A stored filter qualifies columns with its own table's name. Without that, two tables' filters can be compared.
+CREATE OR REPLACE FUNCTION countersign_private.bare_filter(row_filter text, alias text) RETURNS text
+LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT regexp_replace(row_filter, '(?<![\w."''])' || regexp_replace(quote_ident(alias), '\W', '\\\&', 'g') || '\.', '', 'g')
+$$;
+
+-- The columns of a table that one verb may still write, given what a relative allows and which columns it has.
+CREATE OR REPLACE FUNCTION countersign_private.writable_in_both(own jsonb, allowed text[], columns text[]) RETURNS jsonb
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN allowed IS NULL THEN '[]' ELSE own - ARRAY(SELECT unnest(columns) EXCEPT SELECT unnest(allowed)) END
+$$;
+
+-- Gates add up and write rights narrow. A table that would show what a relative withholds gets a problem instead,
+-- because its grants, on which PostgreSQL's own check relies, are too wide.
+CREATE OR REPLACE FUNCTION countersign_private.held_to_family(own countersign.scope_tables, entry jsonb, members oid[])
+RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    others regclass[] := array_remove(countersign_private.relatives(members), own.relation::oid);
+    own_filter text := countersign_private.bare_filter(own.row_filter, own.filter_alias);
+    other record;
+    problem text;
+BEGIN
+    -- Partitions mostly have like entries, which are judged as one.
+    FOR other IN
+        SELECT min(s.relation::oid)::regclass AS relation, s.gate, s.hold_dry_run, g.*,
+               countersign_private.bare_filter(s.row_filter, s.filter_alias) AS row_filter,
+               (c.relacl @> makeaclitem(holder, c.relowner, 'DELETE', false)) IS TRUE AS deletes
+        FROM countersign.scope_tables s JOIN pg_class c ON c.oid = s.relation,
+             countersign_private.grant_holder(s) AS holder, LATERAL (
+            SELECT array_agg(attname::text) AS columns,
+                   array_agg(attname::text) FILTER (
+                       WHERE (attacl @> makeaclitem(holder, c.relowner, 'SELECT', false)) IS NOT TRUE) AS hidden,
+                   array_agg(attname::text) FILTER (WHERE attacl @> makeaclitem(holder, c.relowner, 'INSERT', false)) AS inserts,
+                   array_agg(attname::text) FILTER (WHERE attacl @> makeaclitem(holder, c.relowner, 'UPDATE', false)) AS updates
+            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS g
+        WHERE s.agent_id = own.agent_id AND s.relation = ANY (others)
+        GROUP BY 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY 1
+    LOOP
+        entry := entry || jsonb_build_object(
+            'gate', (entry->'gate')::boolean OR other.gate,
+            'hold_dry_run', (entry->'hold_dry_run')::boolean OR other.hold_dry_run,
+            'insert', countersign_private.writable_in_both(entry->'insert', other.inserts, other.columns),
+            'update', countersign_private.writable_in_both(entry->'update', other.updates, other.columns),
+            'delete', (entry->'delete')::boolean AND other.deletes);
+        IF entry->'read' ?| other.hidden OR other.row_filter <> coalesce(own_filter, '') THEN
+            problem := format('%s would show what the entry for %s withholds', own.relation, other.relation);
+        END IF;
+    END LOOP;
+    IF own.trusted THEN
+        RETURN entry;
+    END IF;
+    RETURN entry || jsonb_build_object('problem', coalesce(problem, (
+        SELECT format(CASE WHEN excluded THEN '%s would show rows of %s, which is excluded'
+                           ELSE '%s would show a column that is hidden in %s' END, own.relation, relation)
+        FROM countersign.withheld_tables
+        WHERE agent_id = own.agent_id AND relation = ANY (others) AND (excluded OR entry->'read' ?| hidden)
+        ORDER BY relation LIMIT 1)));
+END $$;
