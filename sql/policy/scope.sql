@@ -105,12 +105,14 @@ CREATE OR REPLACE FUNCTION countersign_private.derivations(tables oid[])
 RETURNS TABLE (relation oid, generated text, source text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
+    -- OFFSET 0 keeps each step an index probe. A free join is slow on a thousand partitions.
     RETURN QUERY
-    SELECT g.attrelid, g.attname::text, s.attname::text FROM pg_attrdef f
-    JOIN pg_attribute g ON g.attrelid = f.adrelid AND g.attnum = f.adnum AND g.attgenerated <> ''
-    JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid AND d.refclassid = 'pg_class'::regclass
-    JOIN pg_attribute s ON s.attrelid = d.refobjid AND s.attnum = d.refobjsubid AND s.attnum <> g.attnum
-    WHERE f.adrelid = ANY (tables) AND d.refobjid = f.adrelid;
+    SELECT t.id, g.attname::text, s.attname::text FROM unnest(tables) AS t (id),
+    LATERAL (SELECT attnum, attname FROM pg_attribute WHERE attrelid = t.id AND attnum > 0 AND attgenerated <> '' OFFSET 0) AS g,
+    LATERAL (SELECT oid FROM pg_attrdef WHERE adrelid = t.id AND adnum = g.attnum OFFSET 0) AS f,
+    LATERAL (SELECT refobjsubid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = f.oid
+             AND refclassid = 'pg_class'::regclass AND refobjid = t.id AND refobjsubid <> g.attnum OFFSET 0) AS d,
+    LATERAL (SELECT attname FROM pg_attribute WHERE attrelid = t.id AND attnum = d.refobjsubid OFFSET 0) AS s;
 END $$;
 
 -- The person's own rights can shrink while the policy stays as it is.
