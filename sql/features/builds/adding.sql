@@ -100,6 +100,8 @@ DECLARE
     builder text := countersign_private.role_name('builder', agent);
     columns text := (SELECT string_agg(quote_ident(c), ', ') FROM unnest(added) AS c);
     holder regrole;
+    partition countersign.scope_tables;
+    verb text;
 BEGIN
     IF is_new THEN
         EXECUTE format('REVOKE ALL ON %s FROM PUBLIC; GRANT REFERENCES ON %1$s TO %I; GRANT DELETE ON %1$s TO %3$I; '
@@ -124,6 +126,19 @@ BEGIN
     IF own OR countersign_private.granted(holder, name)->'insert' <> '[]' THEN
         EXECUTE format('GRANT INSERT (%s) ON %s TO %s', columns, name, holder);
     END IF;
+    -- A listed partition gets the column too. Left without its grants it would count as hiding it, and close the table.
+    FOR partition IN
+        SELECT * FROM countersign.scope_tables
+        WHERE agent_id = agent AND relation <> name AND relation::oid = ANY (countersign_private.family(name))
+    LOOP
+        holder := countersign_private.grant_holder(partition);
+        EXECUTE format('GRANT SELECT (%s) ON %s TO %s', columns, partition.relation, holder);
+        FOR verb IN SELECT key FROM jsonb_each(countersign_private.granted(holder, partition.relation))
+                    WHERE key IN ('insert', 'update') AND value <> '[]'
+        LOOP
+            EXECUTE format('GRANT %s (%s) ON %s TO %s', verb, columns, partition.relation, holder);
+        END LOOP;
+    END LOOP;
     -- A table that is armed at all captures updates.
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = name AND tgfoid = 'countersign_private.capture'::regproc) THEN
         EXECUTE format(

@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.admin.conftest import columns
+from tests.integration.builds.support import build
 
 GATED = f"{EVERYTHING}\ngate = true"
 HIDES = 'hide = ["note"]'
@@ -149,3 +150,14 @@ def test_no_cascade_reaches_a_closed_table(db):
     bot = db.bot({"team": EVERYTHING, "member": EVERYTHING, "base": f"{EVERYTHING}\n{HIDES}"})
     db.execute("ALTER TABLE member INHERIT base")
     assert "secret" not in str(refused(bot.propose("DELETE FROM team"), "out_of_scope"))
+
+
+def test_a_built_column_leaves_a_table_with_a_listed_partition_open(db):
+    db.create(
+        """CREATE TABLE event (id int) PARTITION BY RANGE (id); CREATE TABLE event_all PARTITION OF event DEFAULT;
+           INSERT INTO event VALUES (1); ALTER TABLE event OWNER TO alice; ALTER TABLE event_all OWNER TO alice"""
+    )
+    bot = db.bot({"event": f"{EVERYTHING}\nadd_columns = true", "event_all": EVERYTHING}, agent='build_schema = "work"')
+    build(bot, "ALTER TABLE event ADD mark int")
+    bot.write("UPDATE event SET mark = 7")
+    assert bot.rows("TABLE event") == bot.rows("TABLE event_all") == [[1, 7]]
