@@ -116,7 +116,7 @@ GRANT SELECT (retired_at) ON countersign.agents TO {{prefix}}_approvers;
 CREATE POLICY approvers ON countersign.task_records FOR SELECT TO {{prefix}}_approvers
     USING (EXISTS (SELECT FROM countersign.agents a
                    WHERE a.retired_at IS NULL AND countersign.decides_for(a.id)
-                     AND pg_has_role(a.person::oid, assignee::oid, 'MEMBER')));
+                     AND pg_has_role(a.person::oid, assignee::oid, 'USAGE')));
 CREATE POLICY openers ON countersign.task_records FOR SELECT TO {{prefix}}_task_openers USING (true);
 
 -- Exports. Any role may be someone's person. The function itself asks whose link it is.
