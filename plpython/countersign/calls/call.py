@@ -49,7 +49,7 @@ class Call:
     def ask(self, command: Command[Answer]) -> Answer:
         return self.worker.ask(command)
 
-    def begin(self, lock_seconds: float, read_only: bool = False) -> list[Command[None]]:
+    def begin(self, read_only: bool = False, lock_seconds: float = limits.LOCK_SECONDS) -> list[Command[None]]:
         """The commands that open a transaction with the person's settings and the agent's limits."""
         self.worker.limit_memory(self.limit("memory_mb"))
         settings = self.agent.settings | {
@@ -72,7 +72,7 @@ class Call:
         self.worker.send(Command("SELECT pg_catalog.pg_stat_force_next_flush()"))
         began, left = time.monotonic(), self.seconds("write_seconds") - self.held_seconds
         try:
-            with self.worker.transaction(*self.begin(min(limits.LOCK_SECONDS, left / 2)), seconds=left):
+            with self.worker.transaction(*self.begin(lock_seconds=min(limits.LOCK_SECONDS, left / 2)), seconds=left):
                 yield
         finally:
             self.held_seconds += time.monotonic() - began

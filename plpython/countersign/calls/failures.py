@@ -14,7 +14,7 @@ from countersign.calls import frames
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.commands import entry_point
-from countersign.db.errors import Overdue, ServerError
+from countersign.db.errors import LockConflict, Overdue, ServerError
 from countersign.db.model import Entry
 
 _CONSTRAINTS = {
@@ -66,6 +66,14 @@ def unavailable() -> Refusal:
     )
 
 
+def locked() -> Refusal:
+    return Refusal(
+        "locked",
+        "Another transaction holds a row or table that this needs, or needs one that this holds. Nothing was saved.",
+        "Try again in a moment. If the application is always using these rows, change fewer at a time.",
+    )
+
+
 def general(error: BaseException) -> Refusal | None:
     """For failures that mean the same whatever was running. None for any other."""
     if isinstance(error, Refusal):
@@ -77,8 +85,8 @@ def general(error: BaseException) -> Refusal | None:
             "The statement ran past its time limit and was stopped.",
             "Narrow it with WHERE or LIMIT; explain_sql shows its plan, and whoami the limits.",
         )
-    if state in ("55P03", "40P01", "40001"):
-        return Refusal("locked", "Another transaction holds a row or table that this needs.", "Try again in a moment.")
+    if isinstance(error, LockConflict):
+        return locked()
     if isinstance(error, RecursionError) or state == "54001":
         return Refusal("too_large", "The statement or one of its values is nested too deeply.", "Flatten it.")
     if state == "53400":

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from countersign.calls import admission, failures
 from countersign.calls.call import Call
-from countersign.calls.refusals import Refusal
 from countersign.db.errors import LockConflict
 
 _Result = TypeVar("_Result")
@@ -41,11 +40,7 @@ def until_unlocked(call: Call, work: Callable[[], _Result]) -> _Result:
             call.worker.host.notice_interrupts()
         call.worker.connect()
         admission.admit_again(call)
-    raise Refusal(
-        "locked",
-        "Another transaction holds a row or table that this needs, or needs one that this holds. Nothing was saved.",
-        "Try again in a moment. If the application is always using these rows, change fewer at a time.",
-    )
+    raise failures.locked()
 
 
 def _time_limit(call: Call) -> str:

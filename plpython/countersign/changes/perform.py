@@ -14,7 +14,6 @@ from countersign.changes.rows import Delta, net
 from countersign.changes.run import Run
 from countersign.db.commands import Command
 from countersign.db.errors import ServerError
-from countersign.policy import limits
 from countersign.proposals.authority import DELETING, Needs
 from countersign.statements.prepare import Statement
 
@@ -67,7 +66,7 @@ def needs_of(statements: list[Statement]) -> Needs:
 def check_privileges(call: Call, statement: Statement, seconds: float) -> None:
     """Holds a statement against the scope's grants without running it."""
     try:
-        with call.worker.transaction(*call.begin(limits.DRY_RUN_LOCK_SECONDS)):
+        with call.worker.transaction(*call.begin()):
             call.worker.send(*_checks(call, statement), seconds=seconds)
     except ServerError as error:
         raise failures.of_check(error, statement.text, statement.entries) from None

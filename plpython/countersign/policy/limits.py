@@ -55,5 +55,5 @@ LISTED_PROPOSALS = 50
 QUEUE_LENGTH = 5
 REVIEW_MINUTES = 24 * 60
 CONFIRM_MINUTES = 30
-LOCK_SECONDS = DRY_RUN_LOCK_SECONDS = 3  # one wait for a lock; the call then tries again
+LOCK_SECONDS = 3  # one wait for a lock; the call then tries again
 USAGE_DAYS = 400

@@ -17,8 +17,9 @@ class Section(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.convert(self, keys, from_attributes=True)
 
 
-class TableSection(Section):
+class TableSection(Section, frozen=True):
     hide: list[str] = []
+    show: list[str] = []
     exclude: list[str] = []
     where: str | None = None
     insert: bool | list[str] = False
@@ -30,14 +31,14 @@ class TableSection(Section):
     counters: list[str] = []
 
 
-class ScopeSection(Section):
+class ScopeSection(Section, frozen=True):
     tables: dict[str, TableSection] = {}
     functions: list[str] = []
     hide: list[str] = []
     exclude: list[str] = []
 
 
-class AgentSection(ScopeSection):
+class AgentSection(ScopeSection, frozen=True):
     person: str = ""
     write: Literal["none", "review", "confirm", "direct"] = "none"
     scopes: list[str] = []
@@ -52,11 +53,11 @@ class AgentSection(ScopeSection):
     key_days: Days | None = None
 
 
-class PersonSection(Section):
+class PersonSection(Section, frozen=True):
     email: str | None = None
 
 
-class Policy(Section):
+class Policy(Section, frozen=True):
     approvers: list[str] = []
     analysts: list[str] = []
     self_approval: bool = True

@@ -12,7 +12,6 @@ from countersign.calls.usage import Impact
 from countersign.db.commands import ROLLBACK, Command, entry_point
 from countersign.db.errors import LockConflict, ServerError, Unavailable
 from countersign.db.worker import DESCRIBE_COLUMNS
-from countersign.policy import limits
 from countersign.reads import evidence, standby
 from countersign.statements.prepare import Statement, prepare_read
 
@@ -52,7 +51,9 @@ def _fetch(call: Call, statement: Statement) -> tuple[Columns, bytes]:
     most, started = call.limit("read_rows"), time.monotonic()
 
     def rows(query: str) -> Command[bytes]:
-        return call.as_person("rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, call.limit("read_bytes")))
+        return call.as_person(
+            "rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, call.limit("read_bytes"))
+        )
 
     run = rows(_as_arrays(statement))
     try:
@@ -118,7 +119,7 @@ def columns_of(call: Call, statement: Statement) -> Columns:
 
 
 def _check_and_run(call: Call, statement: Statement, run: Command[bytes], spent: float) -> tuple[Columns, bytes]:
-    begin = call.begin(limits.DRY_RUN_LOCK_SECONDS, read_only=True)
+    begin = call.begin(read_only=True)
     check = call.as_scope("open", statement.check_sql)
     seconds = call.seconds("read_seconds") - spent
     with call.worker.transaction():

@@ -12,7 +12,6 @@ from countersign.calls.call import Call
 from countersign.db.commands import Command, entry_point
 from countersign.db.errors import ServerError
 from countersign.db.model import Entry
-from countersign.policy import limits
 from countersign.statements import names
 from countersign.statements.vet import Facts
 
@@ -29,7 +28,7 @@ def analyse(call: Call, sql: str, original: str, entries: Sequence[Entry]) -> st
     try:
         with worker.transaction():
             worker.send(
-                *call.begin(limits.DRY_RUN_LOCK_SECONDS, read_only=True),
+                *call.begin(read_only=True),
                 call.as_person("analyse", f"PREPARE countersign_analysed AS {sql}"),
                 Command("DEALLOCATE countersign_analysed"),
                 seconds=call.seconds("read_seconds"),

@@ -8,7 +8,7 @@ from countersign.policy.problems import AdminError
 from countersign.policy.schema import AddedKeys, Section
 
 
-class _Keys(Section):
+class _Keys(Section, frozen=True):
     web_url: str | None = None
 
 

@@ -17,23 +17,23 @@ from countersign.policy.schema import AddedKeys, Days, Section
 _CLOCK = r"([01]?\d|2[0-3]):([0-5]\d)"
 
 
-class _OwnSettings(Section):
+class _OwnSettings(Section, frozen=True):
     quiet_hours: str | bool | None = None
     time_zone: str | None = None
     sandbox: bool | None = None
 
 
-class _SharedSettings(_OwnSettings):
+class _SharedSettings(_OwnSettings, frozen=True):
     phone_region: str | None = None
     inbound: list[str] | None = None
     keep_days: Days | None = None
 
 
-class _Keys(Section):
+class _Keys(Section, frozen=True):
     messaging: _SharedSettings = _SharedSettings()
 
 
-class _AgentKeys(Section):
+class _AgentKeys(Section, frozen=True):
     messages: list[Literal["email", "sms"]] = []
     messaging: _OwnSettings = _OwnSettings()
 

@@ -9,7 +9,6 @@ from countersign.changes.rows import read_image
 from countersign.db.errors import ServerError
 from countersign.db.quoting import literal
 from countersign.features.processes.routines import Parameter, Routine, Texts
-from countersign.policy import limits
 
 Given = dict[str, msgspec.Raw]  # raw, so that no digit is lost
 
@@ -26,7 +25,7 @@ def read_given(call: Call, name: str, text: str | None) -> Given:
 def as_texts(call: Call, routine: Routine, given: Given) -> Texts:
     """Each value is read once and kept as text, so that 'today' means the same at the commit."""
     routine.require_fit(list(given))
-    with call.worker.transaction(*call.begin(limits.DRY_RUN_LOCK_SECONDS, read_only=True)):
+    with call.worker.transaction(*call.begin(read_only=True)):
         return {name: _as_text(call, p, given[name]) for name, p in routine.inputs.items() if name in given}
 
 

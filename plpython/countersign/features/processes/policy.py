@@ -11,18 +11,18 @@ from countersign.policy.problems import AdminError, where
 from countersign.policy.schema import AddedKeys, Section
 
 
-class _Action(Section):
+class _Action(Section, frozen=True):
     writes: list[str] = []
     gate: bool = False
     hold_dry_run: bool = False
 
 
-class _Keys(Section):
+class _Keys(Section, frozen=True):
     actions: dict[str, _Action] = {}
     task_openers: list[str] = []
 
 
-class _AgentKeys(Section):
+class _AgentKeys(Section, frozen=True):
     actions: list[str] = []
 
 
@@ -38,7 +38,7 @@ def _extend(state: State, resolver: Resolver) -> None:
             name, oid = _routine(db, text, ("agents", agent_name, "actions"))
             section, tables = sections.get(name, (_Action(), []))
             reach = reader.reach(oid, agent.person, tables)
-            held = {resolver.relations[oid].root for oid, grant in agent.grants.items() if grant.hold_dry_run}
+            held = cascades.held_roots(resolver.relations, agent.grants)
             options = {
                 "writes": sorted(table.name for table in reach.tables),
                 "gate": section.gate,

@@ -14,7 +14,7 @@ KINDS = ("report", "automation", "pipeline")
 PIPELINE_ROWS = 10_000
 
 
-class _AgentKeys(Section):
+class _AgentKeys(Section, frozen=True):
     saved_queries: list[Literal["report", "automation", "pipeline"]] = []
     pipeline_rows: Annotated[int, msgspec.Meta(ge=1, le=100_000)] | None = None
 
