@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
-.PHONY: demo unit test lint corpus chaos fuzz pgspot bench installed docs
+.PHONY: demo unit test lint corpus chaos soak fuzz pgspot bench installed docs
 
 demo: .venv/ready  ## KEEP=1 leaves the server running
 	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep)
@@ -28,10 +28,14 @@ corpus: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.corpus "$(CORPUS)"
 
 fuzz: .venv/ready
-	$(SERVER) COUNTERSIGN_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -s tests/integration/writes/test_random_changes.py
+	$(SERVER) COUNTERSIGN_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -s tests/integration/writes/test_random_changes.py \
+		tests/integration/reads/test_noninterference.py
 
 chaos: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.chaos $(ARGS)
+
+soak: .venv/ready  ## ten minutes beside pgbench; ARGS="--seconds 60" for less
+	$(SERVER) $(BIN)/python -m devtools.soak $(ARGS)
 
 bench: .venv/ready  ## ARGS="reads writes" runs only those groups
 	$(SERVER) $(BIN)/python -m bench $(ARGS)

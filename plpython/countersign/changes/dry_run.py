@@ -9,7 +9,7 @@ from typing import Any
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import compare, counters, locking, sequences, showing, snapshots
+from countersign.changes import by_key, compare, counters, sequences, showing, snapshots
 from countersign.changes.action import action_of
 from countersign.changes.ledger import why_irreversible
 from countersign.changes.perform import Outcome, perform
@@ -90,11 +90,11 @@ def _old_rows(outcome: Outcome) -> set[Place]:
 
 def _lock_rows(run: Run, outcome: Outcome) -> None:
     for table in {delta.table.oid: delta.table for delta in outcome.deltas if delta.table.key}.values():
-        keys = [locking.key_of(table, d.old.values) for d in outcome.deltas if d.old and d.table is table]
+        keys = [by_key.key_of(table, d.old.values) for d in outcome.deltas if d.old and d.table is table]
         # A person who may delete rows need not be allowed to lock them.
         if keys and any(column.settable for column in table.columns):
             try:
-                locking.lock(run, table, keys, [])
+                by_key.lock(run, table, keys, [])
             except ServerError as error:
                 run.call.worker.rollback()
                 raise failures.of_run(run.call, error, "", [], wrote=True, unscoped=True) from None

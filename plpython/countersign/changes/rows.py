@@ -14,7 +14,6 @@ Values = dict[str, str | None]
 Place = tuple[int, str]  # tableoid and ctid: exact within one transaction, and never stored
 
 _FIELD = re.compile(r'[(,]("(?:[^"\\]++|""|\\.)*+"|[^,)]*)', re.DOTALL)
-_ESCAPE = re.compile(r'["\\](.)', re.DOTALL)
 _ORIGINS = ("direct", "cascade", "trigger")
 
 
@@ -22,9 +21,11 @@ def read_image(image: str) -> list[str | None]:
     """The fields of a record's text form."""
     if '"' not in image:
         return [text or None for text in image[1:-1].split(",")]
-    if "\\" not in image and '""' not in image:
-        return [text.strip('"') or None for text in _FIELD.findall(image)]
-    return [_ESCAPE.sub(r"\1", text[1:-1]) if text[:1] == '"' else text or None for text in _FIELD.findall(image)]
+    # Inside quotes, PostgreSQL doubles each quote and each backslash.
+    return [
+        text[1:-1].replace('""', '"').replace("\\\\", "\\") if text[:1] == '"' else text or None
+        for text in _FIELD.findall(image)
+    ]
 
 
 class Row(msgspec.Struct, gc=False):

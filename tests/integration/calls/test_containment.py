@@ -188,7 +188,7 @@ def test_memory_and_temporary_files_are_limited(jobs):
 
 
 def test_a_held_row_is_waited_for_only_briefly(jobs):
-    bot, application = jobs.bot(), jobs.another(jobs)
+    bot, application = jobs.bot(write_seconds=1), jobs.another(jobs)
     with application.connection.transaction():
         application.execute("SELECT FROM job FOR UPDATE")
         refused(bot.propose(finish()), "locked")

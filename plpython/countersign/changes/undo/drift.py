@@ -7,8 +7,8 @@ now, so that reversal.py can restore and check them like any others.
 from collections import defaultdict
 from datetime import datetime
 
-from countersign.changes import counters, locking
-from countersign.changes.locking import Key
+from countersign.changes import by_key, counters
+from countersign.changes.by_key import Key
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot
 from countersign.db.model import Table
@@ -24,8 +24,8 @@ def catch_up(run: Run, change: Change) -> set[tuple[int, str]]:
         counted, clocks = counted - change.stamps[oid], change.clocks[oid] - change.stamps[oid]
         histories = _only_updated(table, change) if table.key and counted | clocks else {}
         columns = sorted(name for name in counted | clocks if any(_alters(each, name) for each in histories.values()))
-        for key, now in locking.lock(run, table, list(histories), columns).items() if columns else ():
-            history = histories[key]
+        for now in by_key.lock(run, table, list(histories), columns) if columns else ():
+            history = histories.get(by_key.key_of(table, now), [])
             for name in (name for name in columns if _alters(history, name)):
                 if name in counted:
                     _shift_counter(history, name, now[name])
@@ -39,7 +39,7 @@ def _only_updated(table: Table, change: Change) -> dict[Key, list[Snapshot]]:
     """Each row's snapshots, in order. An undo that would delete a row or alter its key allows for no drift."""
     histories, others = defaultdict(list), set()
     for snapshot in (snapshot for snapshot in change.snapshots if snapshot.relation == table.oid):
-        keys = [locking.key_of(table, values) for values in (snapshot.old_values, snapshot.new_values) if values]
+        keys = [by_key.key_of(table, values) for values in (snapshot.old_values, snapshot.new_values) if values]
         if len(keys) == 2 and keys[0] == keys[1]:
             histories[keys[0]].append(snapshot)
         else:

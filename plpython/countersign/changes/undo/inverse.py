@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from countersign.changes import by_key
 from countersign.changes.rows import Place, Values, read_image
 from countersign.changes.run import Run
 from countersign.db.model import Table
@@ -48,38 +49,23 @@ def _write(moves: list[Move]) -> str:
         names = [column.name for column in table.columns if not column.generated]
         rows = ", ".join(f"({', '.join(literal((move.goal or {})[name]) for name in names)})" for move in moves)
         return f"INSERT INTO {table.name} ({identifiers(names)}) OVERRIDING SYSTEM VALUE VALUES {rows}"
-    match = table.key or ["tableoid", "ctid"]
-    # A first row of NULLs, which matches nothing, gives the columns their types. To name an extension's type would take
-    # a right on its schema, and the person needs none to write the table.
-    types = [] if table.key else ["NULL::pg_catalog.oid", "NULL::pg_catalog.tid"]
-    types += [f"(NULL::{table.name}).{identifier(name)}" for name in (*table.key, *columns)]
-    source = f"(VALUES ({', '.join(types)}), {', '.join(map(_row, moves))}) AS v"
-    same = " AND ".join(_same(table, name, f"v.column{number}") for number, name in enumerate(match, 1))
+    source, same = by_key.join(table, [_row(move) for move in moves], columns)
     if event == "delete":
         return f"DELETE FROM {table.own_rows} AS t USING {source} WHERE {same}"
     settings = ", ".join(
-        f"{identifier(name)} = v.column{number}" for number, name in enumerate(columns, len(match) + 1)
+        f"{identifier(name)} = v.column{number}"
+        for number, name in enumerate(columns, len(table.key or by_key.PLACE) + 1)
     )
     return f"UPDATE {table.own_rows} AS t SET {settings} FROM {source} WHERE {same}"
 
 
-def _same(table: Table, name: str, value: str) -> str:
-    stored = f"t.{identifier(name)}"
-    if equals := table.by_name[name].equals if table.key else "=":
-        return f"{stored} {equals} {value}"
-    # Arrays are compared by their elements' own equality, which needs no name, though it can use no index. The NULL
-    # turns a domain into its base type.
-    return f"ARRAY[{stored}, NULL] OPERATOR(pg_catalog.=) ARRAY[{value}, NULL]"
-
-
-def _row(move: Move) -> str:
+def _row(move: Move) -> list[str | None]:
     now, goal = move.now or {}, move.goal or {}
-    values = [
+    return [
         *map(str, move.place or ()),
         *(now[name] for name in move.table.key),
         *(goal[name] for name in move.columns),
     ]
-    return f"({', '.join(map(literal, values))})"
 
 
 def _image(fields: Iterable[str]) -> str:
