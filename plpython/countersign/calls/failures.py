@@ -236,8 +236,8 @@ def _is_raise(error: ServerError) -> bool:
 
 
 def _raisers(inside: frames.Frames, error: ServerError) -> list[str] | None:
-    """The names of the functions that a RAISE came through, without their schemas. None unless all are known."""
-    names = [name.rpartition(".")[2] for name in inside.functions if name]
+    """The names of the functions that a RAISE came through. None unless all are known."""
+    names = [name for name in inside.functions if name]
     return names if _is_raise(error) and len(names) == len(inside.functions) else None
 
 

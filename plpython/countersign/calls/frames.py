@@ -11,7 +11,8 @@ from countersign.db.errors import ServerError
 
 QUOTE = r"""["'`«»‹›“”„‘’‚「」『』＂]"""  # noqa: RUF001
 _RUNNER = re.compile(r"countersign_private\.run_as_\w+\(text,")
-_SIGNATURE = re.compile(r"""(?<![\w."])([a-z_][\w.]{0,126})\(""", re.ASCII)
+_IDENTIFIER = r'[a-z_]\w{0,62}|"[^"]{1,63}"'
+_SIGNATURE = re.compile(rf'(?<![\w."])(?:(?:{_IDENTIFIER})\.)?({_IDENTIFIER})\(', re.ASCII)
 # French sets its quotation marks off with a space, which may be a non-breaking one.
 _QUOTED_NAME = re.compile(rf"(?:(?!{QUOTE}).)*{QUOTE}\s?([A-Za-z0-9_]{{1,63}})\s?{QUOTE}(?:(?!{QUOTE}).)*")
 _WRITE = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE|COPY)\b", re.IGNORECASE | re.ASCII)
@@ -30,7 +31,7 @@ class Frames:
 
     @property
     def functions(self) -> list[str | None]:
-        """Innermost first. None stands for one whose name is not a plain identifier."""
+        """Innermost first, without their schemas. None stands for one whose name can't be made out."""
         return [_function(line) for line in self.lines if "PL/" in line or _function(line)]
 
     @property
@@ -64,4 +65,4 @@ def _before_line(text: str, position: int) -> str:
 def _function(line: str) -> str | None:
     """PL/pgSQL gives a function's signature. SQL and the other languages give its name, in quotation marks."""
     found = _SIGNATURE.search(line) if "pl/pgsql" in line.lower() else _QUOTED_NAME.fullmatch(line)
-    return found[1] if found else None
+    return found[1].strip('"') if found else None

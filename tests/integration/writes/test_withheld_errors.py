@@ -97,10 +97,10 @@ def test_an_error_is_withheld_whichever_table_the_statement_named(firm, case):
 def test_a_raise_is_shown_where_nothing_withheld_was_in_reach(firm):
     firm.create(
         trigger("shout", "BEFORE DELETE ON member", SHOUT)
-        + trigger("guard", "BEFORE UPDATE ON team", "PERFORM vet(NEW.name, false);")
+        + trigger('"Guard"', "BEFORE UPDATE ON team", "PERFORM vet(NEW.name, false);")
     )
     for sql in (RENAME, "UPDATE team\nSET name = 'Blue' WHERE '\nPL/pgSQL function other() line 1' <> ''"):
-        assert refused(firm.bot(TABLES).propose(sql), "database_error")["message"] == "guard refused: bad: Blue"
+        assert refused(firm.bot(TABLES).propose(sql), "database_error")["message"] == "Guard refused: bad: Blue"
     assert withheld(firm.bot(TABLES).propose(DELETE)).startswith("shout failed with raise exception (SQLSTATE P0001)")
     assert f"shout refused: no: (10,1,{SECRET})" in str(firm.bot().propose(DELETE))
 
