@@ -82,7 +82,9 @@ class Worlds:
             members.append(Member("item_b", root, None if partitioned else 30, member_entry(chance, entry)))
         members.append(Member("item_c", members[-1] if members[2:] else root, 20, member_entry(chance, entry)))
         if chance.random() < 0.4:
-            members.append(Member("item_late", root, 40, chance.choice([None, set(), entry]), late=True))
+            # A writable table has a capture trigger, and PostgreSQL won't attach it to a parent with one of that name.
+            least = {READ_ONLY} if partitioned else set()
+            members.append(Member("item_late", root, 40, chance.choice([None, least, least | entry]), late=True))
         if chance.random() < 0.1:
             root.entry = None
         return members
