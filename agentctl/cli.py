@@ -22,7 +22,15 @@ from agentctl.commands import (
 from agentctl.database import Problem, message_of
 
 COMMANDS_BY_USER: dict[str, list[click.Command]] = {
-    "operators": [setup.install, setup.doctor, setup.maintain, dispatcher.worker, servers.web, setup.uninstall],
+    "operators": [
+        setup.install,
+        setup.doctor,
+        setup.maintain,
+        servers.serve,
+        dispatcher.worker,
+        servers.web,
+        setup.uninstall,
+    ],
     "administrators": [policy.policy, policy.apply, keys.key, keys.switch, oversight.status, incidents.forget],
     "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
     "analysts and approvers": [oversight.log, oversight.usage],

@@ -3,15 +3,25 @@
 import functools
 import json
 import sys
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import psycopg
 from psycopg import sql
 from psycopg.types.json import set_json_loads
 
-Connection = psycopg.Connection[tuple[Any, ...]]
+from countersign.registry import REGISTRY
+
+if TYPE_CHECKING:
+    from agentctl.service.client import Client
+
 Record = dict[str, Any]
+Tools = Callable[[str, Mapping[str, Any]], bytes]  # takes a tool's name and arguments, and gives its reply as JSON
+MAY_HAVE_TAKEN_EFFECT = (
+    "The call may have taken effect. list_proposals shows that, and a confirm or undo is safe to repeat."
+)
 
 
 def _whole_number(digits: str) -> int | Decimal:
@@ -21,6 +31,7 @@ def _whole_number(digits: str) -> int | Decimal:
 
 # JSON numbers are read as Decimal, because a float would lose digits of a numeric column.
 exact_loads = functools.partial(json.loads, parse_float=Decimal, parse_int=_whole_number)
+exact_dumps = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Problem(Exception):
@@ -31,13 +42,42 @@ class Problem(Exception):
         self.hint, self.reply = hint, reply
 
 
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    """A login's connection, which also knows where that login's tool calls go."""
+
+    service_url: str | None = None  # set to override the address that the database gives
+    tools: Tools | None = None  # set by a server that makes the calls itself
+    _is_located = False
+    _service: "Client | None" = None
+
+    def own_tools(self, tool: str, arguments: Mapping[str, Any]) -> bytes:
+        """Calls the SQL function; or, where Countersign is installed as a service, the service with this login."""
+        from agentctl.service import client
+
+        if not self._is_located:
+            self._service, self._is_located = client.locate(self, self.service_url), True
+        if self._service is None:
+            return _call_in_sql(self, tool, arguments)
+        try:
+            return self._service.call(tool, arguments)
+        except client.NotSent:
+            self._service.close()
+            self._is_located = False  # It may come back at another address.
+            raise
+
+    def close(self) -> None:
+        if self._service:
+            self._service.close()
+        super().close()
+
+
 def message_of(error: psycopg.Error) -> str:
     """The server's message, or libpq's if the error did not come from the server."""
     return error.diag.message_primary or str(error).strip()
 
 
 def connect(dsn: str, **options: Any) -> Connection:
-    connection = psycopg.connect(
+    connection = Connection.connect(
         dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl", **options
     )
     set_json_loads(exact_loads, connection)
@@ -54,11 +94,21 @@ def value(connection: Connection, query: Any, *parameters: Any) -> Any:
 
 def call(connection: Connection, function: str, /, **arguments: Any) -> Record:
     """The function's reply, which may be a refusal."""
-    named = sql.SQL(", ").join(sql.SQL("{} => %s").format(sql.Identifier(name)) for name in arguments)
-    reply: Record = value(
-        connection, sql.SQL("SELECT countersign.{}({})").format(sql.Identifier(function), named), *arguments.values()
-    )
+    if function in REGISTRY.tools:
+        text = (connection.tools or connection.own_tools)(function, arguments)
+    else:
+        text = _call_in_sql(connection, function, arguments)
+    reply: Record = exact_loads(text)
     return reply
+
+
+def _call_in_sql(connection: Connection, function: str, arguments: Mapping[str, Any]) -> bytes:
+    named = sql.SQL(", ").join(sql.SQL("{} => %s").format(sql.Identifier(name)) for name in arguments)
+    values = [exact_dumps(given).decode() if isinstance(given, dict) else given for given in arguments.values()]
+    query = sql.SQL("SELECT countersign.{}({})").format(sql.Identifier(function), named)
+    result = connection.execute(query, values or None).pgresult
+    assert result is not None
+    return result.get_value(0, 0) or b"null"
 
 
 def require(reply: Record) -> Record:

@@ -2,7 +2,7 @@
 
 import click
 
-from bench import application, calls, memory, scale, transfers
+from bench import application, calls, memory, scale, service, transfers
 from bench.shop import Shop
 from devtools.server import Server
 
@@ -13,6 +13,7 @@ _GROUPS = {
         calls.reads,
         calls.writes,
         calls.first_call,
+        service.service,
         transfers.transfers,
         memory.memory,
         memory.tenfold,

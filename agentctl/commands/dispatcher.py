@@ -1,49 +1,62 @@
-"""`agentctl worker`, which sets up the dispatcher from its options, runs it and prints its log."""
+"""`agentctl worker`, which sets up the dispatcher from its options, runs it and prints its log. `serve` takes the
+same options.
+"""
 
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from agentctl import output
-from agentctl.dispatcher import jobs
+from agentctl.dispatcher import desks
 from agentctl.dispatcher.loop import Loop
 from agentctl.dispatcher.sending import Transport
 from agentctl.options import dsn_option, json_option, resolve_dsn
 
+_JOB_OPTIONS = (
+    click.option(
+        "--smtp-url",
+        envvar="COUNTERSIGN_SMTP_URL",
+        show_envvar=True,
+        help="smtp://, smtp+starttls:// or smtps://[USER@]HOST[:PORT]. The password is $COUNTERSIGN_SMTP_PASSWORD.",
+    ),
+    click.option(
+        "--sms-url",
+        envvar="COUNTERSIGN_SMS_URL",
+        show_envvar=True,
+        help="Where each SMS is posted. A bearer token is $COUNTERSIGN_SMS_TOKEN.",
+    ),
+    click.option(
+        "--interval",
+        type=click.FloatRange(0.01, 3600),
+        default=2.0,
+        show_default=True,
+        help="Seconds between two looks for work.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0.01, 60),
+        default=30.0,
+        show_default=True,
+        help="Seconds to wait for each answer of the mail server or SMS gateway.",
+    ),
+)
+
+
+def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_JOB_OPTIONS):
+        command = option(command)
+    return command
+
 
 @click.command()
 @dsn_option
-@click.option(
-    "--smtp-url",
-    envvar="COUNTERSIGN_SMTP_URL",
-    show_envvar=True,
-    help="smtp://, smtp+starttls:// or smtps://[USER@]HOST[:PORT]. The password is $COUNTERSIGN_SMTP_PASSWORD.",
-)
-@click.option(
-    "--sms-url",
-    envvar="COUNTERSIGN_SMS_URL",
-    show_envvar=True,
-    help="Where each SMS is posted. A bearer token is $COUNTERSIGN_SMS_TOKEN.",
-)
+@job_options
 @click.option("--once", is_flag=True, help="Do what is due, then exit.")
-@click.option(
-    "--interval",
-    type=click.FloatRange(0.01, 3600),
-    default=2.0,
-    show_default=True,
-    help="Seconds between two looks for work.",
-)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0.01, 60),
-    default=30.0,
-    show_default=True,
-    help="Seconds to wait for each answer of the mail server or SMS gateway.",
-)
 @json_option
 def worker(
     dsn: str | None,
@@ -58,6 +71,18 @@ def worker(
 
     Several can run at once. Messages of a channel with no URL are left in the queue. --json prints one object a line.
     """
+    dsn, log = resolve_dsn(dsn), functools.partial(print_event, as_json)
+    transports = transports_for(smtp_url, sms_url, timeout)
+    desk: desks.Desk = desks.open_service(dsn) or desks.SqlDesk(dsn, lambda: log("reconnected", {}))
+    with contextlib.closing(desk):
+        loop = Loop(desk, transports, log)
+        with loop.noting_signals():
+            loop.run(None if once else interval)
+    if once and loop.has_failed:
+        raise SystemExit(1)
+
+
+def transports_for(smtp_url: str | None, sms_url: str | None, timeout: float) -> dict[str, Transport]:
     from agentctl.dispatcher.mail import Mailer
     from agentctl.dispatcher.sms import SmsSender
 
@@ -66,21 +91,10 @@ def worker(
         transports["email"] = Mailer(smtp_url, os.environ.get("COUNTERSIGN_SMTP_PASSWORD"), timeout)
     if sms_url:
         transports["sms"] = SmsSender(sms_url, os.environ.get("COUNTERSIGN_SMS_TOKEN"), timeout)
-    log = functools.partial(_log, as_json)
-    deliveries = jobs.Deliveries(transports, log)
-    with contextlib.closing(Loop(resolve_dsn(dsn), log)) as loop:
-        loop.check_login()
-        log("started", {"delivers": ", ".join(transports) or "nothing: give --smtp-url or --sms-url"})
-        automations = functools.partial(jobs.run_automation, log)
-        loop.run([jobs.Maintenance(log), deliveries, automations], None if once else interval)
-        if deliveries.has_unreported:
-            loop.attempt(deliveries.report)
-        log("stopped", {})
-        if once and loop.has_failed:
-            raise SystemExit(1)
+    return transports
 
 
-def _log(as_json: bool, event: str, facts: dict[str, Any]) -> None:
+def print_event(as_json: bool, event: str, facts: dict[str, Any]) -> None:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     if as_json:
         output.print_json({"at": now, "event": event} | facts, indent=0)

@@ -8,11 +8,11 @@ import click
 
 from agentctl import database, output
 from agentctl.database import Connection
-from agentctl.options import connected, json_option
+from agentctl.options import calling_tools, connected, json_option
 
 
 @click.command()
-@connected
+@calling_tools
 @click.argument("undo_id", required=False)
 @click.option("--agent", help="Undo this agent's changes, newest first.")
 @click.option(
@@ -38,6 +38,8 @@ def undo(
         raise click.UsageError("Give either UNDO_ID alone, or --agent and --since.")
     if age := re.fullmatch(r"\s*(\d+(?:\.\d+)?\s*[a-z]+(?:\s*\d+\s*[a-z]+)*?)(?:\s+ago)?\s*", since, re.IGNORECASE):
         since = database.value(connection, "SELECT (now() - %s::interval)::text", age[1])
+    # Read here, in this session's time zone, which a service does not share.
+    since = database.value(connection, "SELECT to_json(%s::timestamptz) #>> '{}'", since)
     reply = database.call_or_raise(connection, "undo_since", agent=agent, since=since, dry_run=dry_run)
     output.show(reply, as_json, *_report(reply))
     if reply["conflicts"]:

@@ -6,7 +6,7 @@ import click
 
 from agentctl import database, output
 from agentctl.database import Connection
-from agentctl.options import connected, json_option
+from agentctl.options import calling_tools, connected, json_option
 
 
 @click.group()
@@ -49,7 +49,7 @@ def _show(what: str, rows: list[dict[str, Any]], columns: list[str], as_json: bo
 
 def _add_control(verb: str, explanation: str) -> None:
     @queries.command(verb, help=explanation)
-    @connected
+    @calling_tools
     @click.argument("agent")
     @click.argument("name")
     @json_option

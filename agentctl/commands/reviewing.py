@@ -4,14 +4,14 @@ import click
 
 from agentctl import database, output
 from agentctl.database import Connection, Problem
-from agentctl.options import connected, json_option
+from agentctl.options import calling_tools, connected, json_option
 from agentctl.review import outline, queue
 
 _agent_option = click.option("--agent", help="Only this agent's proposals.")
 
 
 @click.command()
-@connected
+@calling_tools
 @_agent_option
 @click.option("--watch", is_flag=True, help="When the queue is empty, wait for the next proposal.")
 def review(connection: Connection, agent: str | None, watch: bool) -> None:
@@ -48,7 +48,7 @@ def list_waiting(connection: Connection, agent: str | None, as_json: bool) -> No
 
 
 @proposals.command()
-@connected
+@calling_tools
 @click.argument("pending_id")
 @click.option("--dry-run", is_flag=True, help="Run it again for a fresh preview. Nothing is saved.")
 @click.option("--all-rows", is_flag=True, help="Go past the preview_rows limit.")
@@ -72,7 +72,7 @@ def show(connection: Connection, pending_id: str, dry_run: bool, all_rows: bool,
 
 
 @proposals.command()
-@connected
+@calling_tools
 @click.argument("pending_id")
 @click.option("--preview", "preview_id", metavar="ID", help="From `show`. Default: the preview that the agent got.")
 @json_option
@@ -95,7 +95,7 @@ def approve(connection: Connection, pending_id: str, preview_id: str | None, as_
 
 
 @proposals.command()
-@connected
+@calling_tools
 @click.argument("pending_id")
 @click.option("--note", help="What the agent is told.")
 @json_option

@@ -1,18 +1,23 @@
-"""The commands that start a server: `mcp` for agents, and `web` for people."""
+"""The commands that start a server: `mcp` for agents, `web` for people, and `serve` for both."""
 
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from agentctl import output
+from agentctl.commands import dispatcher
 from agentctl.extras import needing
-from agentctl.options import dsn_option, resolve_dsn
+from agentctl.options import dsn_option, json_option, resolve_dsn, service_option
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _listening(port: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     options = (
-        click.option("--public-url", metavar="URL", help="The address of the HTTPS proxy in front, if there is one."),
+        click.option("--public-url", metavar="URL", help="The address that clients use, such as an HTTPS proxy's."),
         click.option("--port", type=click.IntRange(0, 65535), default=port, show_default=True, help="0 takes any."),
         click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, give --public-url too."),
     )
@@ -28,8 +33,9 @@ def _listening(port: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 @click.command()
 @dsn_option
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp. Each client sends its agent's key.")
+@service_option
 @_listening(8765)
-def mcp(dsn: str | None, http: bool, host: str, port: int, public_url: str | None) -> None:
+def mcp(dsn: str | None, http: bool, service_url: str | None, host: str, port: int, public_url: str | None) -> None:
     """Serve an agent's tools to an MCP client.
 
     On stdio, the DSN is the agent's URL. With --http it only names the server and the database.
@@ -41,7 +47,7 @@ def mcp(dsn: str | None, http: bool, host: str, port: int, public_url: str | Non
         from agentctl.mcp import stdio
         from agentctl.mcp.http import Gateway
     if http:
-        gateway, site = Gateway(resolve_dsn(dsn)), serving.listen(host, port, public_url)
+        gateway, site = Gateway(resolve_dsn(dsn), service_url), serving.listen(host, port, public_url)
         output.say(f"MCP is served at {site.url}/mcp")
         serving.server(gateway, site).run([site.listener])
         return
@@ -50,13 +56,14 @@ def mcp(dsn: str | None, http: bool, host: str, port: int, public_url: str | Non
         raise click.UsageError("--host, --port and --public-url go with --http.")
     # psycopg can't use the loop that Windows has by default.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(stdio.serve(resolve_dsn(dsn)))
+        runner.run(stdio.serve(resolve_dsn(dsn), service_url))
 
 
 @click.command()
 @dsn_option
+@service_option
 @_listening(8764)
-def web(dsn: str | None, host: str, port: int, public_url: str | None) -> None:
+def web(dsn: str | None, service_url: str | None, host: str, port: int, public_url: str | None) -> None:
     """Serve the review page.
 
     The DSN only names the server and the database: people sign in with their own roles.
@@ -65,6 +72,57 @@ def web(dsn: str | None, host: str, port: int, public_url: str | None) -> None:
         from agentctl import serving
         from agentctl.web.app import build
     site = serving.listen(host, port, public_url)
-    app = build(resolve_dsn(dsn), site)
+    app = build(resolve_dsn(dsn), site, service_url)
     output.say(f"The review page is at {site.url}")
     serving.server(app, site).run([site.listener])
+
+
+@click.command()
+@dsn_option
+@_listening(8766)
+@click.option("--tls-cert", type=_FILE, help="Speak HTTPS with this certificate chain, in PEM.")
+@click.option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
+@click.option(
+    "--announce/--no-announce",
+    default=True,
+    help="Whether to record this address in the database, where clients look for the service.",
+)
+@click.option(
+    "--connections",
+    type=click.IntRange(1),
+    default=30,
+    show_default=True,
+    help="With the in-database install: how many all callers may hold together. Each takes two slots.",
+)
+@dispatcher.job_options
+@json_option
+def serve(
+    dsn: str | None,
+    host: str,
+    port: int,
+    public_url: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    announce: bool,
+    connections: int,
+    smtp_url: str | None,
+    sms_url: str | None,
+    interval: float,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Serve MCP, the review page and POST /v1/tools/NAME, and run the dispatcher's jobs, until SIGTERM.
+
+    After `install --service`, the DSN is the service's URL. With the in-database install, its role only runs the jobs.
+    Callers sign in with their own logins. Several can run at once.
+    """
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key goes with --tls-cert.")
+    with needing("service"):
+        from agentctl import serving
+        from agentctl.service import running
+    transports = dispatcher.transports_for(smtp_url, sms_url, timeout)
+    site = serving.listen(host, port, public_url, serving.Certificate(tls_cert, tls_key) if tls_cert else None)
+    log = functools.partial(dispatcher.print_event, as_json)
+    with site.listener:
+        running.run(running.Settings(resolve_dsn(dsn), site, transports, interval, connections, announce, log))

@@ -1,6 +1,5 @@
 """`agentctl import` and `agentctl export`. The files themselves are read and written in transfers/."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 
 from agentctl import database, output
 from agentctl.database import Connection, Problem
-from agentctl.options import connected, json_option
+from agentctl.options import calling_tools, json_option
 from agentctl.transfers import saving, sources
 from countersign.features.imports.problems import Problem as LineProblem
 from countersign.features.imports.problems import counted
@@ -25,7 +24,7 @@ _OPTIONS = {
 
 
 @click.command("import")
-@connected
+@calling_tools
 @click.argument("file", type=click.File("rb"))
 @click.option("--table", help="The table to import into. Connect as an agent.")
 @click.option("--key", "keys", multiple=True, metavar="COLUMN", help="Match rows on this column. Can be repeated.")
@@ -77,7 +76,7 @@ def import_(
         "import_records",
         table_name=table,
         key_columns=list(keys) if keys or add_all else None,
-        column_map=json.dumps({pair.rpartition("=")[0]: pair.rpartition("=")[2] or None for pair in maps}),
+        column_map={pair.rpartition("=")[0]: pair.rpartition("=")[2] or None for pair in maps},
         summary=summary or f"From the file {name}.",
         **given,
     )
@@ -137,7 +136,7 @@ def _decide(connection: Connection, reply: dict[str, Any], yes: bool, may_ask: b
 
 
 @click.command()
-@connected
+@calling_tools
 @click.argument("source", metavar="SQL|EXPORT_ID")
 @click.option("--output", "-o", "path", type=click.Path(dir_okay=False, path_type=Path), help="Else standard output.")
 @click.option("--format", "file_format", type=click.Choice(list(saving.MEDIA_TYPES)), help="Else by the file's name.")

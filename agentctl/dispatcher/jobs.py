@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from agentctl import database
-from agentctl.database import Connection
+from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.sending import Message, Outcome, Transport
 
-Job = Callable[[Connection], bool]
+Job = Callable[[Desk], bool]
 Log = Callable[[str, dict[str, Any]], None]
 _MAINTAIN_SECONDS = 300
 
@@ -19,16 +18,16 @@ class Deliveries:
         # How the last delivery ended, kept until the database has recorded it, so that an outage does not lose it.
         self._unreported: tuple[Message, Outcome] | None = None
 
-    def __call__(self, connection: Connection) -> bool:
-        self.report(connection)
-        claimed = database.call(connection, "claim_message", channels=list(self._transports))["message"]
+    def __call__(self, desk: Desk) -> bool:
+        self.report(desk)
+        claimed = desk.perform("claim_message", channels=list(self._transports))["message"]
         if claimed is None:
             return False
         message = Message(**claimed)
         outcome = self._transports[message.channel].send(message)
         self._unreported = message, outcome
         try:
-            self.report(connection)
+            self.report(desk)
         finally:
             said = {"message_id": message.message_id, "attempt": message.attempt, "outcome": outcome.kind}
             self._log(message.channel, said | {"note": outcome.note, "detail": outcome.detail or None})
@@ -38,11 +37,10 @@ class Deliveries:
     def has_unreported(self) -> bool:
         return self._unreported is not None
 
-    def report(self, connection: Connection) -> bool:
+    def report(self, desk: Desk) -> bool:
         if self._unreported:
             message, outcome = self._unreported
-            database.call(
-                connection,
+            desk.perform(
                 "report_delivery",
                 message_id=message.message_id,
                 attempt=message.attempt,
@@ -54,8 +52,8 @@ class Deliveries:
         return False
 
 
-def run_automation(log: Log, connection: Connection) -> bool:
-    ran = database.call(connection, "run_due")["ran"]
+def run_automation(log: Log, desk: Desk) -> bool:
+    ran = desk.perform("run_due")["ran"]
     if ran:
         said = {"agent": ran["agent"], "name": ran["name"], "row_count": ran["row_count"]}
         log(ran["kind"], said | {"error": ran["error"] and ran["error"]["message"]})
@@ -66,10 +64,10 @@ class Maintenance:
     def __init__(self, log: Log) -> None:
         self._log, self._due = log, time.monotonic()
 
-    def __call__(self, connection: Connection) -> bool:
+    def __call__(self, desk: Desk) -> bool:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _MAINTAIN_SECONDS
-            reply = database.call(connection, "maintain")
+            reply = desk.perform("maintain")
             if counts := {name: count for name, count in reply.items() if count and name != "ok"}:
                 self._log("maintain", counts)
         return False

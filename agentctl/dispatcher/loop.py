@@ -1,74 +1,59 @@
-"""The dispatcher's main loop. It runs the jobs in turn, reconnects after an outage, and stops only between jobs."""
+"""The dispatcher's main loop. It runs the jobs in turn, outlasts an outage, and stops only between jobs."""
 
 import contextlib
+import functools
 import signal
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import psycopg
 
 from agentctl import database
+from agentctl.dispatcher import jobs
+from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Job, Log
+from agentctl.dispatcher.sending import Transport
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# With these keepalives, a server that vanishes without closing the connection is noticed in a minute, not two hours.
-_NETWORK = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 
 
 class Loop:
-    def __init__(self, dsn: str, log: Log) -> None:
-        self._dsn, self._log = dsn, log
+    def __init__(self, desk: Desk, transports: dict[str, Transport], log: Log) -> None:
+        """Raises if Countersign is missing or the role is too weak, which no waiting would cure."""
+        desk.perform("status")
+        self._desk, self._log, self._channels = desk, log, list(transports)
         self._stopping = self.has_failed = False
         self._troubles: dict[Job, str] = {}
-        self._connection = self._connect()
+        self._deliveries = jobs.Deliveries(transports, log)
+        self.jobs: list[Job] = [jobs.Maintenance(log), self._deliveries, functools.partial(jobs.run_automation, log)]
 
-    def run(self, jobs: Sequence[Job], interval: float | None) -> None:
+    def run(self, interval: float | None) -> None:
         """With no interval, only until nothing is left to do."""
-        with self._noting_signals():
-            while not self._stopping:
-                busy = [self.attempt(job) for job in jobs if not self._stopping]
-                if not any(busy):
-                    if interval is None:
-                        return
-                    self._sleep(interval)
-
-    def attempt(self, job: Job) -> bool:
-        """One job's failure holds up no other. It is logged once, however long it lasts."""
-        try:
-            if self._connection.closed:
-                self._connection = self._connect()
-                self._log("reconnected", {})
-            more = job(self._connection)
-        except psycopg.Error as error:
-            trouble = database.message_of(error).partition("\n")[0]
-            if trouble not in self._troubles.values():
-                self._log("error", {"message": trouble})
-            self._troubles[job], self.has_failed = trouble, True
-            return False
-        self._troubles.pop(job, None)
-        return more
-
-    def check_login(self) -> None:
-        """Raises if Countersign is missing or the role is too weak, which no waiting would cure."""
-        database.call(self._connection, "status")
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def _connect(self) -> database.Connection:
-        connection = database.connect(self._dsn, **_NETWORK)
-        # claim_message may wait for a lock, and must then see a kill switch that was turned off meanwhile. A stricter
-        # isolation level would hide that.
-        connection.execute("SET default_transaction_isolation = 'read committed'")
-        return connection
-
-    def _sleep(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while not self._stopping and (left := until - time.monotonic()) > 0:
-            time.sleep(min(left, 0.1))
+        self._log("started", {"delivers": ", ".join(self._channels) or "nothing: give --smtp-url or --sms-url"})
+        while not self._stopping:
+            busy = [self._attempt(job) for job in self.jobs if not self._stopping]
+            if not any(busy):
+                if interval is None:
+                    break
+                self._sleep(interval)
+        if self._deliveries.has_unreported:
+            self._attempt(self._deliveries.report)
+        self._log("stopped", {})
 
     @contextlib.contextmanager
-    def _noting_signals(self) -> Iterator[None]:
+    def in_background(self, interval: float) -> Iterator[None]:
+        """At the end, waits for the job in hand."""
+        thread = threading.Thread(target=self.run, args=(interval,), name="dispatcher", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping = True
+            thread.join()
+
+    @contextlib.contextmanager
+    def noting_signals(self) -> Iterator[None]:
         def stop(number: int, frame: object) -> None:
             self._stopping = True
             # A second signal ends the process at once, without finishing the job in hand.
@@ -80,3 +65,24 @@ class Loop:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
+
+    def _attempt(self, job: Job) -> bool:
+        """One job's failure holds up no other. It is logged once, however long it lasts."""
+        try:
+            more = job(self._desk)
+        except Exception as error:  # Of any kind: beside a server that runs on, a loop that ended would go unnoticed.
+            said = (
+                database.message_of(error) if isinstance(error, psycopg.Error) else f"{type(error).__name__}: {error}"
+            )
+            trouble = said.partition("\n")[0]
+            if trouble not in self._troubles.values():
+                self._log("error", {"message": trouble})
+            self._troubles[job], self.has_failed = trouble, True
+            return False
+        self._troubles.pop(job, None)
+        return more
+
+    def _sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self._stopping and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))

@@ -1,4 +1,4 @@
-"""Turns a tool's JSON arguments into SQL parameters, for `agent`. It checks their shape, the database their values."""
+"""Turns a tool's JSON arguments into SQL parameters, for `lines`. It checks their shape, the database their values."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from agentctl.database import exact_dumps
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
 
@@ -40,7 +41,9 @@ def _parameter(name: str, declared: Mapping[str, Any], value: Any) -> Any:
         case "integer", int() | str() if _INTEGER.fullmatch(str(value)):
             return str(value)
         case "object", dict():
-            return msgspec.json.encode(value).decode()
+            return exact_dumps(value).decode()
+        case "object", msgspec.Raw() if (text := bytes(value).decode()).startswith("{"):
+            return text
         case "array", list() if all(isinstance(item, str) for item in value):
             return value
     hint = f"Give it: {declared.get('description', name)}"

@@ -1,85 +1,71 @@
-"""`agentctl mcp --http`: serves any number of agents. The bearer token is an agent's key, which PostgreSQL checks."""
+"""MCP over HTTP, for any number of agents. The bearer token is an agent's key, which PostgreSQL checks."""
 
-import hashlib
+import contextlib
+from collections.abc import AsyncIterator
 
-import anyio
-import psycopg
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.transport_security import TransportSecuritySettings
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from psycopg.conninfo import conninfo_to_dict
 from starlette.types import Receive, Scope, Send
 
 from agentctl import serving
+from agentctl.access import callers
+from agentctl.access.callers import Callers
+from agentctl.access.passwords import Outage, Passwords
 from agentctl.database import Problem
 from agentctl.mcp.agent import Agent
-from agentctl.mcp.pool import Pool, Unreachable
+from agentctl.mcp.pool import Unreachable
 from agentctl.mcp.server import Context, build
-from countersign.policy import limits
-
-_HOW = "Send Authorization: Bearer LOGIN:KEY, with the user and password of the agent's URL."
+from agentctl.service.in_database import InDatabase
 
 
-class Gateway:
+class Gate:
     """An ASGI application that lets no request reach the SDK without a key."""
 
-    def __init__(self, dsn: str) -> None:
-        self._dsn, self._default_login = dsn, str(conninfo_to_dict(dsn).get("user") or "")
-        self._agents: dict[bytes, Agent] = {}
+    def __init__(self, known: Callers, default_login: str = "") -> None:
+        self._callers, self._default_login = known, default_login
         self._app = build(_agent_of).streamable_http_app(
             # serving.SameSite has checked Host and Origin, before a key was tried.
             transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-            max_request_body_size=2 * limits.ARGUMENT_BYTES,
+            max_request_body_size=serving.BODY_BYTES,
         )
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """For an application that has this as one of its routes, and so does not pass its lifespan on."""
+        async with self._callers.running(), self._app.router.lifespan_context(self._app):
+            yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._app(scope, receive, send)
-            for agent in self._agents.values():
-                await agent.pool.close()
-            return
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        login, _, key = token.strip().rpartition(":")
-        login = login or self._default_login
+            async with self._callers.running():
+                return await self._app(scope, receive, send)
         try:
-            # Given no password, libpq would look for one in this server's environment.
-            if not (scheme.lower() == "bearer" and login and key):
-                raise Unreachable("no key was sent.")
-            scope["agent"] = await self._admit(login, key)
-            # With this, the SDK refuses an MCP session's id from any login but the one that opened it.
-            scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=login, scopes=[]))
-        except (Unreachable, Problem, psycopg.Error) as error:
-            serving.log.warning("Refused %r: %r", login, str(error))
-            return await (await self._refusal(was_tried=bool(login and key)))(scope, receive, send)
+            caller = await self._callers.admit(scope, self._default_login)
+            await _introduce(caller)
+        except Problem as problem:
+            return await callers.refusal(problem)(scope, receive, send)
+        scope["agent"] = caller.agent
+        # With this, the SDK refuses an MCP session's id from any login but the one that opened it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.identity.role, scopes=[]))
         await self._app(scope, receive, send)
 
-    async def _admit(self, login: str, key: str) -> Agent:
-        digest = hashlib.sha256(f"{login}:{key}".encode()).digest()
-        agent = self._agents.get(digest)
-        try:
-            if agent:
-                await agent.pool.check()
-            else:
-                agent = Agent(Pool(make_conninfo(self._dsn, user=login, password=key), needs_password=True))
-                await agent.introduce()
-        except BaseException:
-            if agent:
-                self._agents.pop(digest, None)
-                await agent.pool.close()
-            raise
-        kept = self._agents.setdefault(digest, agent)
-        if kept is not agent:  # Another request with the same key was admitted meanwhile.
-            await agent.pool.close()
-        return kept
 
-    async def _refusal(self, was_tried: bool) -> JSONResponse:
-        """A client that is told 401 gives its key up, so an outage must not look like one."""
-        if was_tried and not await anyio.to_thread.run_sync(serving.database_answers, self._dsn):
-            return JSONResponse({"error": "unavailable", "error_description": "The database does not answer."}, 503)
-        body = {"error": "invalid_token", "error_description": f"No agent's key was accepted. {_HOW}"}
-        return JSONResponse(body, 401, {"WWW-Authenticate": 'Bearer realm="countersign"'})
+class Gateway(Gate):
+    """For `agentctl mcp --http`, which serves nothing else."""
+
+    def __init__(self, dsn: str, service_url: str | None = None) -> None:
+        known = Callers(Passwords(dsn), InDatabase(dsn, service_url=service_url))
+        super().__init__(known, str(conninfo_to_dict(dsn).get("user") or ""))
+
+
+async def _introduce(caller: callers.Caller) -> None:
+    try:
+        await caller.agent.introduce()
+    except (Unreachable, Problem) as error:
+        serving.log.warning("Refused %r: %r", caller.identity.role, str(error))
+        raise Outage() if isinstance(error, Unreachable) else error from None
 
 
 def _agent_of(context: Context) -> Agent:

@@ -1,4 +1,4 @@
-"""The connections on which `agent` makes its calls. Each call connects for itself if it must, so it learns at once of
+"""The connections on which one login makes its calls. Each call connects for itself if it must, so it learns at once of
 a wrong key or an outage, and works at once after a restart. psycopg_pool connects in the background and backs off, so
 there the first two are only a timeout, and the last takes seconds.
 """
@@ -10,20 +10,51 @@ from typing import Any
 import psycopg
 
 Connection = psycopg.AsyncConnection[Any]
-_CONCURRENT_CALLS = 4
+CONCURRENT_CALLS = 4
 
 
 class Unreachable(Exception):
     """No connection could be had, so nothing was sent."""
 
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class Room:
+    """Limits the connections of several pools together. When it is full, the one that has been idle longest goes."""
+
+    def __init__(self, size: int) -> None:
+        self.free, self.changed = size, asyncio.Event()
+        self.idle: dict[Connection, Pool] = {}
+        self._queue = asyncio.Lock()
+
+    async def take(self) -> None:
+        async with self._queue:
+            while not self.free:
+                if self.idle:
+                    connection, pool = next(iter(self.idle.items()))
+                    pool.drop(connection)
+                else:
+                    self.changed.clear()
+                    await self.changed.wait()
+            self.free -= 1
+
+    def give_back(self) -> None:
+        self.free += 1
+        self.changed.set()
+
 
 class Pool:
-    def __init__(self, dsn: str, needs_password: bool = False) -> None:
+    def __init__(
+        self, dsn: str, needs_password: bool = False, size: int = CONCURRENT_CALLS, room: Room | None = None
+    ) -> None:
+        self._room = room or Room(size)
         self._dsn, self._needs_password = dsn, needs_password
         self._idle: list[Connection] = []
         self._busy = 0
         self._running: set[asyncio.Task[bytes]] = set()
-        self._turns = asyncio.Semaphore(_CONCURRENT_CALLS)
+        self._turns = asyncio.Semaphore(size)
         self._connecting = asyncio.Lock()
         self._released = asyncio.Event()
 
@@ -50,24 +81,36 @@ class Pool:
         return cursor.pgresult.get_value(0, 0) or b""
 
     async def check(self) -> None:
-        """Raises Unreachable unless PostgreSQL still accepts this login."""
+        """Raises unless PostgreSQL still accepts this login. It asks, since a session that has been told to end may
+        not have done so yet. While calls are running it does not wait for them: they find out for themselves.
+        """
         if not self._busy:
-            self._release(await self._acquire())
+            await self.fetch(b"SELECT true", ())
 
     async def close(self) -> None:
         await asyncio.gather(*self._running, return_exceptions=True)
         while self._idle:
-            await self._idle.pop().close()
+            self.drop(self._idle[-1])
+
+    def drop(self, connection: Connection) -> None:
+        if self._room.idle.pop(connection, None):
+            self._idle.remove(connection)
+        connection.pgconn.finish()
+        self._room.give_back()
 
     async def _acquire(self) -> Connection:
         while True:
             if self._idle:
                 connection = self._idle.pop()
+                del self._room.idle[connection]
                 if not _is_alive(connection):
+                    self.drop(connection)
                     continue
             else:
                 try:
                     async with self._connecting:
+                        if self._busy and not self._room.free:
+                            raise Unreachable("Another connection would take the place of another caller's.")
                         connection = await self._connect()
                 except Unreachable:
                     # The policy may allow the agent fewer connections than it has calls in flight. If it has any
@@ -85,19 +128,23 @@ class Pool:
         self._busy -= 1
         if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
             self._idle.append(connection)
+            self._room.idle[connection] = self
+            self._room.changed.set()
         else:
-            connection.pgconn.finish()
+            self.drop(connection)
         self._released.set()
 
     async def _connect(self) -> Connection:
+        await self._room.take()
         try:
             connection = await Connection.connect(
                 self._dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl mcp"
             )
-        except psycopg.OperationalError as error:
-            raise Unreachable(str(error).strip()) from None
+        except BaseException as error:
+            self._room.give_back()
+            raise Unreachable(str(error).strip()) if isinstance(error, psycopg.OperationalError) else error from None
         if self._needs_password and not connection.pgconn.used_password:
-            await connection.close()
+            self.drop(connection)
             raise Unreachable("pg_hba.conf lets this login in without a password, so its key was not checked.")
         return connection
 

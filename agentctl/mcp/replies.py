@@ -33,12 +33,16 @@ def result(tool: str, reply: bytes, parse: Callable[[bytes], Any] = msgspec.json
     text = _STRING_OR_LONG_NUMBER.sub(_quote_if_inexact, reply) if _LONG_RUN in outline else reply
     if tool not in _GUIDANCE:
         text = _OPENING + text[1:]
-    answer: dict[str, Any] = {"isError": _REFUSED.match(reply) is not None}
+    answer: dict[str, Any] = {"isError": is_refusal(reply)}
     # An upper bound on the depth: every opening bracket, less those that follow a sibling and so add no level.
     if outline.count(b"[") - outline.count(b"], [") < _SAFE_DEPTH or _clients_can_parse(text):
         text = msgspec.json.format(text, indent=-1)
         answer["structuredContent"] = parse(text)
     return {"content": [{"type": "text", "text": text.decode()}], **answer}
+
+
+def is_refusal(reply: bytes) -> bool:
+    return _REFUSED.match(reply) is not None
 
 
 def _clients_can_parse(text: bytes) -> bool:

@@ -12,19 +12,20 @@ from mcp.server.stdio import stdio_server
 
 from agentctl.database import Problem
 from agentctl.mcp.agent import Agent
-from agentctl.mcp.pool import Pool, Unreachable
+from agentctl.mcp.lines import OwnLine
+from agentctl.mcp.pool import Unreachable
 from agentctl.mcp.server import build
 from agentctl.mcp.shortcut import Shortcut
 
 
-async def serve(dsn: str) -> None:
-    agent = Agent(Pool(dsn))
+async def serve(dsn: str, service_url: str | None = None) -> None:
+    agent = Agent(OwnLine(dsn, service_url))
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(agent.pool.close)
+        stack.push_async_callback(agent.line.close)
         try:
             await agent.introduce()
         except Unreachable as error:
-            raise Problem(str(error), "Give the agent's URL as --dsn or $DATABASE_URL.") from None
+            raise Problem(str(error), error.hint or "Give the agent's URL as --dsn or $DATABASE_URL.") from None
         server = build(lambda context: agent)
         pipes: Any = None
         if _has_pipes():

@@ -1,4 +1,4 @@
-"""Builds the application that `agentctl web` serves: every page, under headers that let a browser load no more."""
+"""Builds the application of the review page: every page, under headers that let a browser load no more."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentctl.access.passwords import Passwords
 from agentctl.serving import Site
 from agentctl.web import changes, exports, proposals, signing_in, usage
 from agentctl.web.sessions import Sessions
@@ -29,10 +30,16 @@ _HEADERS = {
 }
 
 
-def build(dsn: str, site: Site) -> ASGIApp:
+def build(dsn: str, site: Site, service_url: str | None = None) -> ASGIApp:
+    """For `agentctl web`, which serves nothing else."""
+    return pages_of(Sessions(Passwords(dsn), service_url), site)
+
+
+def pages_of(sessions: Sessions, site: Site) -> ASGIApp:
     static = Mount("/static", StaticFiles(packages=[("agentctl.web", "static")]))
-    app = Starlette(routes=[*(route for topic in _TOPICS for route in topic.ROUTES), static], lifespan=_lifespan)
-    app.state.sessions = Sessions(dsn)
+    routes = [*(route for topic in _TOPICS for route in topic.ROUTES), static]
+    app = Starlette(routes=routes, lifespan=lambda app: sweeping(sessions))
+    app.state.sessions = sessions
     app.state.is_https = site.url.startswith("https:")
     # Browsers share cookies among the ports of a host, so the name holds the port to keep two servers apart.
     app.state.cookie_name = f"{'__Host-' * app.state.is_https}countersign-{site.listener.getsockname()[1]}"
@@ -49,13 +56,13 @@ def build(dsn: str, site: Site) -> ASGIApp:
 
 
 @contextlib.asynccontextmanager
-async def _lifespan(app: Starlette) -> AsyncIterator[None]:
+async def sweeping(sessions: Sessions) -> AsyncIterator[None]:
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            await run_in_threadpool(app.state.sessions.sweep)
+            await run_in_threadpool(sessions.sweep)
 
     sweeper = asyncio.create_task(sweep())
     yield
     sweeper.cancel()
-    await run_in_threadpool(app.state.sessions.sweep, everyone=True)
+    await run_in_threadpool(sessions.sweep, everyone=True)

@@ -1,25 +1,21 @@
-"""Who is signed in to the review page. A session is an open connection, so the password need not be kept."""
+"""Who is signed in to the review page. A session is an open connection of their own role."""
 
 import hmac
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import psycopg
 
-from agentctl import database, serving
-from agentctl.database import Connection, Problem
+from agentctl import database
+from agentctl.access.passwords import Identity, Passwords
+from agentctl.database import Connection, Problem, Tools
 
 IDLE_SECONDS = 30 * 60
 LONGEST_SECONDS = 12 * 3600
 PER_ROLE = 5
-
-# Reads the catalog, because naming the views would raise an error for a role that may not use their schema.
-_RIGHTS = """
-SELECT c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE n.nspname = 'countersign' AND c.relname IN ('pending_proposals', 'ai_usage_summary')
-  AND has_table_privilege(c.oid, 'SELECT')"""
 
 
 @dataclass
@@ -46,8 +42,15 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, dsn: str) -> None:
-        self._dsn, self._secret = dsn, secrets.token_bytes(32)
+    def __init__(
+        self,
+        passwords: Passwords,
+        service_url: str | None = None,
+        tools: Callable[[str, Connection], Tools] | None = None,
+    ) -> None:
+        """`tools` says how a role's tool calls are made, if not as those of any command."""
+        self._passwords, self._service_url, self._tools = passwords, service_url, tools
+        self._secret = secrets.token_bytes(32)
         self._open: dict[str, Session] = {}
         self._lock = threading.Lock()
 
@@ -59,11 +62,14 @@ class Sessions:
         session = self._open.get(cookie)
         return None if session is None or session.is_over else session
 
-    def sign_in(self, role: str, password: str) -> str:
+    def sign_in(self, role: str, password: str, address: str = "") -> str:
         """Gives the new session's cookie."""
-        connection = self._connect(role, password)
+        connection, identity = self._passwords.sign_in(role, password, address)
         try:
-            session = _session_of(connection)
+            session = _session_of(connection, identity)
+            connection.service_url = self._service_url
+            if self._tools:
+                connection.tools = self._tools(identity.role, connection)
         except Exception:
             connection.close()
             raise
@@ -87,35 +93,16 @@ class Sessions:
             if everyone or session.is_over:
                 self.sign_out(cookie)
 
-    def _connect(self, role: str, password: str) -> Connection:
-        wrong = Problem("PostgreSQL did not accept that role and password.")
-        # libpq would fill in an empty role or password from this server's environment. A NUL would end the connection
-        # string early, and so drop the host.
-        if not role or not password or "\0" in role + password:
-            raise wrong
-        try:
-            return database.connect(self._dsn, user=role, password=password, connect_timeout=10)
-        except psycopg.OperationalError as error:
-            serving.log.warning("Refused %r: %r", role, str(error).strip())
-            raise wrong if serving.database_answers(self._dsn) else Problem("The database does not answer.") from None
-
 
 def new_cookie() -> str:
     return secrets.token_urlsafe(32)
 
 
-def _session_of(connection: Connection) -> Session:
-    if not connection.pgconn.used_password:
-        raise Problem(
-            "PostgreSQL did not check the password, so this page can't tell who you are.",
-            "pg_hba.conf must ask for a password on connections from this server.",
-        )
-    readable = {name for (name,) in connection.execute(_RIGHTS)}
-    if not (readable or _is_person(connection)):
+def _session_of(connection: Connection, identity: Identity) -> Session:
+    if not (identity.oversees or _is_person(connection)):
         raise Problem("That role is neither an approver nor an analyst in this database, and has no agent.")
     connection.execute("SET TimeZone = 'UTC'")
-    role, name = connection.execute("SELECT session_user::text, current_database()::text").fetchall()[0]
-    return Session(connection, role, name, is_approver="pending_proposals" in readable, oversees=bool(readable))
+    return Session(connection, identity.role, identity.database, identity.is_approver, identity.oversees)
 
 
 def _is_person(connection: Connection) -> bool:

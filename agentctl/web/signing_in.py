@@ -4,6 +4,8 @@ import re
 
 from starlette.responses import Response
 
+from agentctl import serving
+from agentctl.access.throttle import Throttled
 from agentctl.database import Problem
 from agentctl.web.pages import Visit, page
 from agentctl.web.sessions import Notice
@@ -25,10 +27,12 @@ def _sign_in(visit: Visit) -> Response:
     visit.found = None
     try:
         # Signing in gives a new cookie, so that one which an attacker set in the browser beforehand opens nothing.
-        visit.cookie = visit.sessions.sign_in(role, visit.form.get("password", ""))
+        address = serving.address_of(visit.request.scope)
+        visit.cookie = visit.sessions.sign_in(role, visit.form.get("password", ""), address)
     except Problem as problem:
         notice = Notice("bad", [line for line in (str(problem), problem.hint) if line])
-        return visit.render("sign_in.html", 403, notice=notice, role=role, next=destination)
+        status = 429 if isinstance(problem, Throttled) else 403
+        return visit.render("sign_in.html", status, notice=notice, role=role, next=destination)
     return visit.go(destination if _OWN_PATH.fullmatch(destination) else "/")
 
 

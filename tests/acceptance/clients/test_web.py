@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agentctl import serving
+from agentctl.access.passwords import Passwords
 from agentctl.database import Problem
 from agentctl.web import changes, sessions
 from agentctl.web.app import build
@@ -133,7 +134,7 @@ def test_a_session_ends_and_gives_its_connection_back(db, monkeypatch):
         return db.value("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'counted'")
 
     monkeypatch.setattr(sessions, "PER_ROLE", 2)
-    held = sessions.Sessions(f"{db.dsn}?application_name=counted")
+    held = sessions.Sessions(Passwords(f"{db.dsn}?application_name=counted"))
     oldest, idle, old = (held.sign_in("dana", db.server.password) for _ in range(3))
     assert [bool(held.find(cookie)) for cookie in (oldest, idle, old)] == [False, True, True]
     held.find(idle).used -= sessions.IDLE_SECONDS + 1

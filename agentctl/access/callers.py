@@ -1,0 +1,143 @@
+"""The programs that send `Authorization: Bearer LOGIN:PASSWORD` with each request, to /mcp or /v1/tools.
+
+An agent's key is put to PostgreSQL once, and is then remembered for as long as the install shows that it has not been
+replaced. Nothing shows that of any other role's password, so it is put to PostgreSQL at each request.
+"""
+
+import asyncio
+import base64
+import contextlib
+import re
+import time
+import weakref
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Protocol
+from urllib.parse import unquote
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import Scope
+
+from agentctl import serving
+from agentctl.access.passwords import Identity, NotAccepted, Outage, Passwords
+from agentctl.access.throttle import Throttled
+from agentctl.database import Problem
+from agentctl.mcp.agent import Agent, Observer
+from agentctl.mcp.lines import Line
+
+IDLE_SECONDS = 600
+_SWEEP_SECONDS = 60
+_ENDS_IN_KEY = re.compile(r":[A-Za-z0-9_-]{43}$")
+_HOW = "Send Authorization: Bearer LOGIN:PASSWORD, with the user and password of your database URL."
+
+
+class Install(Protocol):
+    """How callers reach the engine."""
+
+    async def key_version(self, login: str) -> object:
+        """A key that PostgreSQL has accepted is good while this stays the same and the caller's line is current."""
+
+    def line(self, role: str, dsn: str) -> Line:
+        """For a role whose password has been checked. `dsn` holds that password."""
+
+
+@dataclass
+class Caller:
+    identity: Identity
+    agent: Agent
+    key_version: object = None
+    used: float = field(default_factory=time.monotonic)
+    large_request: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Callers:
+    def __init__(self, passwords: Passwords, install: Install, observe: Observer | None = None) -> None:
+        self._passwords, self._install, self._observe = passwords, install, observe
+        self._known: dict[bytes, Caller] = {}
+        self._turns: weakref.WeakValueDictionary[bytes, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def admit(self, scope: Scope, default_login: str = "") -> Caller:
+        """Raises a Problem, which `refusal` turns into the answer."""
+        login, password = _credentials(scope, default_login)
+        address = serving.address_of(scope)
+        attempt = self._passwords.throttle.attempt(login, password, address)
+        self._passwords.throttle.check(attempt)
+        # Read before the password is checked: a key that is replaced in between is then checked again next time.
+        version = await self._install.key_version(login)
+        # In turns, so that an agent's first calls take one connection between them, and not one each.
+        async with self._turns.setdefault(attempt.digest, asyncio.Lock()):
+            caller = self._known.get(attempt.digest)
+            if not (caller and await _is_remembered(caller, version)):
+                try:
+                    identity = await asyncio.to_thread(self._identify, login, password, address)
+                except NotAccepted:
+                    await self._forget(attempt.digest)
+                    raise
+                if caller is None:
+                    line = self._install.line(identity.role, self._passwords.dsn_of(login, password))
+                    caller = Caller(identity, Agent(line, self._observe))
+                caller.identity, caller.key_version = identity, version
+            self._known[attempt.digest], caller.used = caller, time.monotonic()
+        return caller
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Gives back the connections of callers that have gone quiet, and at the end those of all."""
+
+        async def sweep() -> None:
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                for digest, caller in self._known.copy().items():
+                    if time.monotonic() - caller.used > IDLE_SECONDS:
+                        await self._forget(digest)
+
+        sweeper = asyncio.create_task(sweep())
+        try:
+            yield
+        finally:
+            sweeper.cancel()
+            for digest in self._known.copy():
+                await self._forget(digest)
+
+    def _identify(self, login: str, password: str, address: str) -> Identity:
+        connection, identity = self._passwords.sign_in(login, password, address)
+        connection.close()
+        return identity
+
+    async def _forget(self, digest: bytes) -> None:
+        if caller := self._known.pop(digest, None):
+            await caller.agent.line.close()
+
+
+async def _is_remembered(caller: Caller, version: object) -> bool:
+    return caller.identity.is_agent and caller.key_version == version and await caller.agent.line.is_current()
+
+
+def _credentials(scope: Scope, default_login: str) -> tuple[str, str]:
+    scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+    try:
+        # Basic can carry any password, also one that a header could not hold as it is.
+        sent = base64.b64decode(token) if scheme.lower() == "basic" else token.encode("latin-1").strip()
+        text = sent.decode()
+    except ValueError:
+        raise NotAccepted("The login and password can't be read.") from None
+    # A person's password may hold a colon, and so may an agent's name. A key holds none, and may come alone.
+    split = text.rpartition if ":" not in text or _ENDS_IN_KEY.search(text) else text.partition
+    login, _, password = split(":")
+    login = unquote(login) or default_login
+    if not (scheme.lower() in ("bearer", "basic") and login and password):
+        raise NotAccepted("No login and password were sent.")
+    return login, password
+
+
+def refusal(problem: Problem) -> JSONResponse:
+    """In the shape that OAuth gives such errors, which MCP clients expect."""
+    said = " ".join(filter(None, (str(problem), problem.hint)))
+    if isinstance(problem, Throttled):
+        body = {"error": "slow_down", "error_description": said}
+        return JSONResponse(body, 429, {"Retry-After": str(problem.seconds)})
+    if isinstance(problem, Outage):
+        return JSONResponse({"error": "unavailable", "error_description": said}, 503)
+    body = {"error": "invalid_token", "error_description": said if problem.hint else f"{said} {_HOW}"}
+    return JSONResponse(body, 401, {"WWW-Authenticate": 'Bearer realm="countersign"'})

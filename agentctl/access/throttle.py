@@ -1,0 +1,125 @@
+"""Limits failed sign-ins, by login and by address. A caller that has signed in is not locked out by the failures of
+a stranger. The counts are kept in this process's memory.
+"""
+
+import hmac
+import ipaddress
+import math
+import secrets
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from agentctl.database import Problem
+
+WINDOW_SECONDS = 300
+# The failures that one window allows.
+PER_LOGIN_AND_ADDRESS = 10
+PER_LOGIN = 30
+PER_ADDRESS = 50
+PER_PASSWORD = 10
+# A known password gets past those limits, so a refusal tells a stranger at the same address that a guess was wrong.
+# After this many such refusals, the known password has to wait as well.
+REFUSALS_BEFORE_ALL_WAIT = 200
+_REMEMBERED = 20_000
+
+
+class Throttled(Problem):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = math.ceil(seconds)
+        super().__init__("There have been too many failed sign-ins.", f"Try again in {self.seconds} seconds.")
+
+
+class Attempt(NamedTuple):
+    login: str
+    address: str
+    digest: bytes  # stands for the login and the password together
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._secret, self._lock = secrets.token_bytes(32), threading.Lock()
+        self._windows: OrderedDict[Hashable, tuple[float, int]] = OrderedDict()  # when each ends, and its count
+        # What has signed in: each agent's key, and the last good password of any other login at each address.
+        self._keys: dict[str, bytes] = {}
+        self._passwords: OrderedDict[tuple[str, str], bytes] = OrderedDict()
+
+    def attempt(self, login: str, password: str, address: str) -> Attempt:
+        digest = hmac.digest(self._secret, ascii((login, password)).encode(), "sha256")
+        return Attempt(login[:100], _network(address[:100]), digest)
+
+    def check(self, attempt: Attempt) -> None:
+        """Raises Throttled unless the attempt may be put to PostgreSQL."""
+        place = attempt.login, attempt.address
+        with self._lock:
+            if self._keys.get(attempt.login) == attempt.digest:
+                return
+            wait = max(self._wait(*limit) for limit in _limits(attempt).items())
+            if wait and place in self._passwords:
+                if self._passwords[place] != attempt.digest:
+                    self._count(("refusals", *place))
+                elif not self._wait(("refusals", *place), REFUSALS_BEFORE_ALL_WAIT):
+                    return
+            wait = wait or self._wait(attempt.digest, PER_PASSWORD)
+        if wait:
+            raise Throttled(wait)
+
+    def failed(self, attempt: Attempt) -> None:
+        place = attempt.login, attempt.address
+        with self._lock:
+            if self._keys.get(attempt.login) == attempt.digest:
+                del self._keys[attempt.login]
+            if self._passwords.get(place) == attempt.digest:
+                del self._passwords[place]
+            # The same password again is no new guess. So a client that keeps sending an old key locks out no new one.
+            if self._count(attempt.digest) == 1:
+                for subject in _limits(attempt):
+                    self._count(subject)
+
+    def succeeded(self, attempt: Attempt, is_key: bool) -> None:
+        """An agent's key is too long to guess, so it is known from any address. A password is known from this one."""
+        with self._lock:
+            if is_key:
+                self._keys[attempt.login] = attempt.digest
+            else:
+                _remember(self._passwords, (attempt.login, attempt.address), attempt.digest)
+
+    def _wait(self, subject: Hashable, most: int) -> float:
+        ends, count = self._windows.get(subject, (0.0, 0))
+        return max(0.0, ends - time.monotonic()) if count >= most else 0.0
+
+    def _count(self, subject: Hashable) -> int:
+        now = time.monotonic()
+        ends, count = self._windows.get(subject, (now, 0))
+        if ends <= now:
+            ends, count = now + WINDOW_SECONDS, 0
+        _remember(self._windows, subject, (ends, count + 1))
+        return count + 1
+
+
+def _remember(table: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
+    table[key] = value
+    table.move_to_end(key)
+    if len(table) > _REMEMBERED:
+        table.popitem(last=False)
+
+
+def _limits(attempt: Attempt) -> dict[Hashable, int]:
+    return {
+        ("both", attempt.login, attempt.address): PER_LOGIN_AND_ADDRESS,
+        ("login", attempt.login): PER_LOGIN,
+        ("address", attempt.address): PER_ADDRESS,
+    }
+
+
+def _network(address: str) -> str:
+    """One IPv6 subscriber has a whole /64 of addresses."""
+    if ":" not in address:
+        return address
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))

@@ -1,0 +1,62 @@
+"""Where the dispatcher's jobs have their work done: by SQL functions, or by a service's engine in this process."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from agentctl import database
+from agentctl.database import Problem, Record
+from agentctl.extras import needing
+from agentctl.service import client
+from countersign.db.errors import Unavailable
+
+if TYPE_CHECKING:
+    from countersign.hosts.service.service import Service
+
+# With these keepalives, a server that vanishes without closing the connection is noticed in a minute, not two hours.
+_NETWORK = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+
+
+class Desk(Protocol):
+    def perform(self, function: str, /, **arguments: Any) -> Record: ...
+
+    def close(self) -> None: ...
+
+
+class SqlDesk:
+    def __init__(self, dsn: str, on_reconnect: Callable[[], None]) -> None:
+        self._dsn, self._on_reconnect = dsn, on_reconnect
+        self._connection = self._connect()
+
+    def perform(self, function: str, /, **arguments: Any) -> Record:
+        if self._connection.closed:
+            self._connection = self._connect()
+            self._on_reconnect()
+        return database.call(self._connection, function, **arguments)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _connect(self) -> database.Connection:
+        connection = database.connect(self._dsn, **_NETWORK)
+        # claim_message may wait for a lock, and must then see a kill switch that was turned off meanwhile. A stricter
+        # isolation level would hide that.
+        connection.execute("SET default_transaction_isolation = 'read committed'")
+        return connection
+
+
+def open_service(dsn: str) -> "Service | None":
+    """The engine, if Countersign is installed as a service. The DSN must then be the service's own URL."""
+    with database.connect(dsn, connect_timeout=10) as connection:
+        if client.announced(connection) is None:
+            return None
+    with needing("service"):
+        from countersign.hosts.service.service import Service
+    try:
+        service = Service(dsn)
+        service.perform("status")
+    except Unavailable as error:
+        raise Problem(
+            f"Countersign is installed as a service here, and this login can't run it: {error}",
+            "Give --dsn the service's URL, which agentctl install --service printed.",
+        ) from None
+    return service

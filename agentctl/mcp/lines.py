@@ -1,0 +1,149 @@
+"""A line carries one caller's tool calls from `agent` to the engine. Here is the one that uses the caller's own login:
+it calls the SQL functions, or a service where Countersign is installed as one.
+"""
+
+import asyncio
+import functools
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import psycopg
+from psycopg import sql
+
+from agentctl import database
+from agentctl.database import Record, message_of
+from agentctl.mcp import arguments
+from agentctl.mcp.pool import CONCURRENT_CALLS, Pool, Room, Unreachable
+from agentctl.service import client
+from agentctl.service.client import Client, NotSent, Unanswered
+from countersign.calls.refusals import Refusal
+
+# The application's function for replies to messages. It is no tool of an agent's, but travels as one.
+INBOUND: Record = {
+    "name": "record_inbound",
+    "input_schema": {
+        "properties": {
+            "sender": {"type": "string", "description": "An email address or a phone number."},
+            "text": {"type": "string", "description": "What they wrote."},
+        },
+        "required": ["sender", "text"],
+    },
+}
+
+
+class Line(Protocol):
+    async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        """`tool` is as list_tools gives it. Raises a Refusal, or Unreachable if nothing was sent."""
+
+    async def is_current(self) -> bool:
+        """False if the line can't tell that its login's password is still the same."""
+
+    async def close(self) -> None: ...
+
+
+class OwnLine:
+    def __init__(
+        self, dsn: str, service_url: str | None, needs_password: bool = False, room: Room | None = None
+    ) -> None:
+        self._dsn, self._service_url, self._pool = dsn, service_url, Pool(dsn, needs_password, room=room)
+        self._line: Line | None = None
+        self._finding = asyncio.Lock()
+
+    async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        line = self._line or await self._find()
+        try:
+            return await line.call(tool, given)
+        except Unreachable:
+            if isinstance(line, _ServiceLine):  # It may come back at another address.
+                self._line = None
+                await line.close()
+            raise
+
+    async def is_current(self) -> bool:
+        return self._line is not None and await self._line.is_current()
+
+    async def close(self) -> None:
+        if self._line:
+            await self._line.close()
+
+    async def _find(self) -> Line:
+        async with self._finding:
+            if self._line is None:
+                service = await asyncio.to_thread(self._locate)
+                self._line = _ServiceLine(service) if service else _SqlLine(self._pool)
+            return self._line
+
+    def _locate(self) -> Client | None:
+        try:
+            with database.connect(self._dsn) as connection:
+                return client.locate(connection, self._service_url)
+        except psycopg.OperationalError as error:
+            raise Unreachable(str(error).strip()) from None
+        except NotSent as problem:
+            raise Unreachable(str(problem), problem.hint) from None
+
+
+class _SqlLine:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        values = arguments.bind(tool, given)
+        try:
+            return await self._pool.fetch(_query(tool["name"], tuple(values)), tuple(values.values()))
+        except psycopg.errors.InsufficientPrivilege:
+            raise Refusal(
+                "not_permitted",
+                f"This login may not call {tool['name']}.",
+                "Connect with a login that the policy names for it.",
+            ) from None
+        except psycopg.DataError as error:
+            raise Refusal("invalid_argument", message_of(error), "Correct the argument.") from None
+        except psycopg.Error as error:
+            raise Refusal("unavailable", message_of(error), database.MAY_HAVE_TAKEN_EFFECT) from None
+
+    async def is_current(self) -> bool:
+        try:
+            await self._pool.check()
+        except (Unreachable, psycopg.Error):
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+
+class _ServiceLine:
+    def __init__(self, first: Client) -> None:
+        self._first, self._idle = first, [first]
+        self._turns = asyncio.Semaphore(CONCURRENT_CALLS)
+
+    async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        async with self._turns:
+            service = self._idle.pop() if self._idle else self._first.another()
+            try:
+                reply = await asyncio.to_thread(service.call, tool["name"], given)
+            except asyncio.CancelledError:
+                service.abort()
+                raise
+            except NotSent as problem:
+                service.close()
+                raise Unreachable(str(problem), problem.hint) from None
+            except Unanswered as problem:
+                service.close()
+                raise Refusal("unavailable", str(problem), database.MAY_HAVE_TAKEN_EFFECT) from None
+            self._idle.append(service)
+            return reply
+
+    async def is_current(self) -> bool:
+        return False
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+@functools.lru_cache(maxsize=256)
+def _query(function: str, names: tuple[str, ...]) -> bytes:
+    named = ", ".join(f"{sql.Identifier(name).as_string()} => ${place}" for place, name in enumerate(names, 1))
+    return f"SELECT countersign.{sql.Identifier(function).as_string()}({named})".encode()

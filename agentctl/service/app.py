@@ -1,0 +1,98 @@
+"""Builds the application that `agentctl serve` runs: MCP, /v1/tools, health, metrics and the review page, which share
+one check of passwords and one way to the engine.
+"""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+
+from agentctl.access import callers
+from agentctl.access.callers import Callers
+from agentctl.access.passwords import Passwords
+from agentctl.database import Connection, Problem, Tools
+from agentctl.mcp.http import Gate
+from agentctl.service import metrics, tools
+from agentctl.service.in_database import InDatabase
+from agentctl.service.in_process import InProcess
+from agentctl.serving import Site
+from agentctl.web import app as web
+from agentctl.web.sessions import Sessions
+
+_HEALTH_SECONDS = 1
+
+
+def build(install: InDatabase | InProcess, passwords: Passwords, site: Site) -> Starlette:
+    figures = metrics.Metrics(passwords, install.count_waiting)
+    known = Callers(passwords, install, figures.observe)
+    gateway = Gate(known)
+    sessions = Sessions(passwords, tools=functools.partial(_observed_tools, install, figures))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with contextlib.aclosing(install), gateway.running(), web.sweeping(sessions):
+            yield
+
+    routes = [
+        Route("/v1/tools/{name}", functools.partial(tools.answer, known), methods=["POST"]),
+        Route("/mcp", gateway),
+        Route("/health", _Health(install).answer),
+        Route("/metrics", functools.partial(_metrics, figures, known, site, asyncio.Lock())),
+        Mount("", web.pages_of(sessions, site)),
+    ]
+    return Starlette(routes=routes, lifespan=lifespan)
+
+
+def paths_for_any_host(site: Site) -> list[str]:
+    """Probes and scrapers come by the machine's address. Where /metrics takes no login, its Host is still checked."""
+    return ["/health"] if site.is_private else ["/health", "/metrics"]
+
+
+def _observed_tools(
+    install: InDatabase | InProcess, figures: metrics.Metrics, role: str, connection: Connection
+) -> Tools:
+    unobserved = install.tools(role, connection)
+
+    def call(tool: str, given: Mapping[str, Any]) -> bytes:
+        started = time.perf_counter()
+        reply = unobserved(tool, given)
+        figures.observe(tool, reply, time.perf_counter() - started)
+        return reply
+
+    return call
+
+
+class _Health:
+    """Anyone may ask, so the database is asked once a second at most."""
+
+    def __init__(self, install: InDatabase | InProcess) -> None:
+        self._install, self._turn = install, asyncio.Lock()
+        self._is_healthy, self._due = False, 0.0
+
+    async def answer(self, request: Request) -> Response:
+        async with self._turn:
+            if time.monotonic() >= self._due:
+                self._is_healthy = await self._install.is_healthy()
+                self._due = time.monotonic() + _HEALTH_SECONDS
+        return JSONResponse({"ok": self._is_healthy}, 200 if self._is_healthy else 503, {"Cache-Control": "no-store"})
+
+
+async def _metrics(
+    figures: metrics.Metrics, known: Callers, site: Site, turn: asyncio.Lock, request: Request
+) -> Response:
+    if not site.is_private:
+        try:
+            caller = await known.admit(request.scope)
+        except Problem as problem:
+            return callers.refusal(problem)
+        if not caller.identity.oversees:
+            return PlainTextResponse("The metrics are for analysts and approvers.", 403)
+    async with turn:
+        return Response(await asyncio.to_thread(figures.text), media_type=metrics.CONTENT_TYPE)

@@ -1,0 +1,42 @@
+"""How a server reaches an engine that is not in its own process: each caller's calls go over connections of that
+caller's own login.
+"""
+
+import asyncio
+
+import psycopg
+
+from agentctl import database, serving
+from agentctl.database import Connection, Tools
+from agentctl.mcp.lines import Line, OwnLine
+from agentctl.mcp.pool import Room
+
+
+class InDatabase:
+    def __init__(self, dsn: str, connections: int | None = None, service_url: str | None = None) -> None:
+        """`connections` limits those of all callers together."""
+        self._dsn, self._service_url = dsn, service_url
+        self._room = Room(connections) if connections else None
+
+    async def key_version(self, login: str) -> None:
+        """None is needed: a new key ends the old one's sessions, and the caller's line notices that."""
+
+    def line(self, role: str, dsn: str) -> Line:
+        return OwnLine(dsn, self._service_url, needs_password=True, room=self._room)
+
+    def tools(self, role: str, connection: Connection) -> Tools:
+        return connection.own_tools
+
+    async def is_healthy(self) -> bool:
+        return await asyncio.to_thread(serving.database_answers, self._dsn)
+
+    def count_waiting(self) -> int | None:
+        """None if the DSN's role may not ask."""
+        try:
+            with database.connect(self._dsn, connect_timeout=5) as connection:
+                return int(database.call(connection, "status")["waiting"])
+        except psycopg.Error:
+            return None
+
+    async def aclose(self) -> None:
+        """Each line closes its own connections."""

@@ -1,0 +1,107 @@
+"""How `agentctl serve` reaches the engine after `install --service`: it runs in this process, and is told the role of
+each caller whose password PostgreSQL has checked. Callers hold no connection of their own.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import psycopg
+
+from agentctl.access.passwords import Outage
+from agentctl.database import Connection, Record, Tools
+from agentctl.mcp import arguments
+from agentctl.mcp.lines import INBOUND, Line
+from agentctl.mcp.pool import CONCURRENT_CALLS, Pool, Unreachable
+from countersign.calls import failures
+from countersign.db.errors import Interrupted, ServerError, Unavailable
+
+if TYPE_CHECKING:
+    from countersign.hosts.service.service import Service
+
+RECHECK_SECONDS = 60
+_THREADS = 128  # most of them only wait for a worker
+
+
+class InProcess:
+    def __init__(self, service: "Service", dsn: str) -> None:
+        self._service, self._own = service, Pool(dsn, size=1)
+        self._threads = ThreadPoolExecutor(_THREADS, "call")
+
+    async def key_version(self, login: str) -> object:
+        """Changes with every new or revoked key. It also changes once a minute, at another moment for each login,
+        since a role can be altered by hand.
+        """
+        try:
+            version = await self._own.fetch(b"SELECT countersign.policy_version()", ())
+        except (Unreachable, psycopg.Error):
+            raise Outage() from None
+        return version, (time.monotonic() + hash(login) % RECHECK_SECONDS) // RECHECK_SECONDS
+
+    def line(self, role: str, dsn: str) -> Line:
+        return _EngineLine(self._service, self._threads, role)
+
+    def tools(self, role: str, connection: Connection) -> Tools:
+        def call(tool: str, given: Mapping[str, Any]) -> bytes:
+            connection.execute("SELECT")  # Raises if an administrator has ended the visitor's session.
+            return _call(self._service, role, tool, given, threading.Event())
+
+        return call
+
+    async def is_healthy(self) -> bool:
+        try:
+            await self.key_version("")
+        except Outage:
+            return False
+        return True
+
+    def count_waiting(self) -> int | None:
+        try:
+            return int(self._service.perform("status")["waiting"])
+        except (Unavailable, ServerError):
+            return None
+
+    async def aclose(self) -> None:
+        await self._own.close()
+        await asyncio.to_thread(self._threads.shutdown)
+
+
+class _EngineLine:
+    def __init__(self, service: "Service", threads: ThreadPoolExecutor, role: str) -> None:
+        self._service, self._threads, self._role = service, threads, role
+        self._turns = asyncio.Semaphore(CONCURRENT_CALLS)  # so that one caller can't take every thread
+
+    async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        if tool is INBOUND:
+            given = arguments.bind(tool, given)
+        gone = threading.Event()
+        await self._turns.acquire()
+        running = asyncio.get_running_loop().run_in_executor(
+            self._threads, _call, self._service, self._role, tool["name"], given, gone
+        )
+        # The turn ends when the thread is free, which may be after the caller has gone.
+        running.add_done_callback(lambda _: self._turns.release())
+        try:
+            return await asyncio.shield(running)
+        finally:
+            gone.set()
+
+    async def is_current(self) -> bool:
+        return True
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+def _call(service: "Service", role: str, tool: str, given: Mapping[str, Any], gone: threading.Event) -> bytes:
+    try:
+        if tool == INBOUND["name"]:
+            return service.record_inbound(role, given["sender"], given["text"])
+        return service.call(role, tool, given, gone.is_set)
+    except (Unavailable, Interrupted):
+        # Without the cause, which may name the service's own login.
+        return msgspec.json.encode(failures.unavailable().reply())

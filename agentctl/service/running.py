@@ -1,0 +1,105 @@
+"""Starts and stops `agentctl serve`: finds out which install the DSN names, and runs the server beside the jobs."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psycopg
+import uvicorn
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from agentctl import database, serving
+from agentctl.access.passwords import Passwords, without_credentials
+from agentctl.dispatcher import desks
+from agentctl.dispatcher.desks import Desk
+from agentctl.dispatcher.jobs import Log
+from agentctl.dispatcher.loop import Loop
+from agentctl.dispatcher.sending import Transport
+from agentctl.service import app
+from agentctl.service.in_database import InDatabase
+from agentctl.service.in_process import InProcess
+from agentctl.serving import Site
+
+_ANNOUNCE_SECONDS = 60
+
+
+@dataclass
+class Settings:
+    dsn: str
+    site: Site
+    transports: dict[str, Transport]
+    interval: float
+    connections: int
+    announces: bool
+    log: Log
+
+
+def run(settings: Settings) -> None:
+    dsn, site, log = settings.dsn, settings.site, settings.log
+    with contextlib.ExitStack() as stack:
+        install: InDatabase | InProcess
+        own = _own_login(dsn)
+        service = desks.open_service(dsn) if own else None
+        server_only = without_credentials(make_conninfo(dsn, dbname=own[1]) if own else dsn)
+        if own and service:
+            stack.callback(service.close)
+            install, passwords = InProcess(service, dsn), Passwords(server_only, own_role=own[0])
+            loop: Loop | None = Loop(service, settings.transports, log)
+            if loop and settings.announces:
+                service.announce(site.url)
+                loop.jobs.append(_Announcing(lambda: service.announce(site.url)))
+        else:
+            install, passwords = InDatabase(dsn, settings.connections), Passwords(server_only)
+            loop = _loop_in_sql(settings, stack) if own else None
+        server = serving.server(app.build(install, passwords, site), site, app.paths_for_any_host(site))
+        log("serving", {"url": site.url, "install": "service" if service else "in the database"})
+        if loop:
+            stack.enter_context(loop.in_background(settings.interval))
+        else:
+            why = "this login may not run them, so messages, automations and retention need an agentctl worker"
+            log("no jobs", {"reason": why})
+        # Once it has stopped, uvicorn raises the signal again. That must not end the process before the job in hand.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, frame: _stop(server, number))
+        server.run([site.listener])
+
+
+def _stop(server: uvicorn.Server, number: int) -> None:
+    server.should_exit = True
+    signal.signal(number, signal.SIG_DFL)
+
+
+def _own_login(dsn: str) -> tuple[str, str] | None:
+    """The role and the database. None for a DSN that only names the server, and so can't log in."""
+    try:
+        with database.connect(dsn, connect_timeout=10) as connection:
+            return database.value(connection, "SELECT session_user::text"), connection.info.dbname
+    except psycopg.OperationalError:
+        if "user" in conninfo_to_dict(dsn) or not serving.database_answers(dsn):
+            raise
+        return None
+
+
+def _loop_in_sql(settings: Settings, stack: contextlib.ExitStack) -> Loop | None:
+    desk = desks.SqlDesk(settings.dsn, lambda: settings.log("reconnected", {}))
+    stack.callback(desk.close)
+    try:
+        return Loop(desk, settings.transports, settings.log)
+    except psycopg.errors.InsufficientPrivilege:
+        desk.close()
+        return None
+
+
+class _Announcing:
+    """A job. Of several services the last to announce is the one that clients find, and that one may have stopped."""
+
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self._announce, self._due = announce, time.monotonic() + _ANNOUNCE_SECONDS
+
+    def __call__(self, desk: Desk) -> bool:
+        if time.monotonic() >= self._due:
+            self._announce()
+            self._due = time.monotonic() + _ANNOUNCE_SECONDS
+        return False

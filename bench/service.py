@@ -1,0 +1,119 @@
+"""`agentctl serve` with the service install, beside the same with the in-database install."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
+
+import psutil
+
+from agentctl import database
+from agentctl.database import Problem
+from agentctl.service.client import Client
+from bench.shop import POLICY, SCHEMA, Shop, call, select
+from bench.timing import Figure, Figures, medians
+from devtools.setup import agentctl
+
+_AGENTS = 50
+_CALLS_EACH = 20
+
+
+def service(shop: Shop) -> Figures:
+    server, hosted = shop.server, "hosted"
+    server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}' IN ROLE alice")
+    server.add_database(hosted, "OWNER host_admin")
+    server.load(hosted, f"SET ROLE host_admin; {SCHEMA}".encode())
+    admin = server.dsn(hosted, "host_admin")
+    service_url = json.loads(agentctl(admin, "install", "--service", "--json"))["service_url"]
+    agentctl(admin, "switch", "on")
+    ours, theirs = _keys(admin, hosted), _keys(shop.dsn, shop.name)
+
+    with _serving(service_url) as (url, process), _serving(shop.dsn) as (other_url, _):
+        with database.connect(theirs[0]) as bot:
+            reads = [partial(_read, _client(url, ours[0])), partial(_read, _client(other_url, theirs[0]))]
+            in_service, in_database, by_sql = medians(1000, *reads, lambda: call(bot, "run_sql", select(1)))
+        work = "a one-row read through `serve`, service install"
+        yield Figure(f"{work}; beside the in-database install", in_service, in_database, at_most=1)
+        yield Figure("the same; beside `run_sql` by SQL, with no `serve`", in_service, by_sql)
+        with _peaks(process) as peaks:
+            errors = _errors_of_all_at_once(url, ours)
+        work = f"{_AGENTS} agents at once, {_CALLS_EACH} reads each"
+        yield Figure(f"{work}, service install", errors, None, "errors", at_most=0)
+        yield Figure("the peak of the process's memory", peaks[0], None, "MB", at_most=200)
+        yield Figure("the same with its parsers, shared pages counted once", peaks[1], None, "MB")
+    with _serving(shop.dsn) as (url, _):
+        yield Figure(f"{work}, in-database install", _errors_of_all_at_once(url, theirs), None, "errors", at_most=0)
+    agentctl(shop.dsn, "apply", "-", stdin=POLICY.format(name=shop.name))
+
+
+def _keys(dsn: str, name: str) -> list[str]:
+    agents = [f"{name}_{number}" for number in range(_AGENTS)]
+    entries = "".join(f'[agents.{agent}]\nperson = "alice"\ntables.item = {{}}\n' for agent in agents)
+    agentctl(dsn, "apply", "-", stdin=POLICY.format(name=name) + entries)
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(partial(agentctl, dsn, "key", "create"), agents))
+
+
+@contextlib.contextmanager
+def _serving(dsn: str) -> Iterator[tuple[str, psutil.Process]]:
+    command = [sys.executable, "-m", "agentctl", "serve", "--json", "--port", "0", "--dsn", dsn]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        try:
+            yield json.loads(process.stdout.readline())["url"], psutil.Process(process.pid)
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def _client(url: str, agent_url: str) -> Client:
+    login = urlsplit(agent_url)
+    return Client(url, str(login.username), str(login.password))
+
+
+def _read(client: Client) -> None:
+    assert database.require(json.loads(client.call("run_sql", {"sql": select(1)})))["row_count"] == 1
+
+
+def _errors_of_all_at_once(url: str, agent_urls: list[str]) -> int:
+    start = threading.Barrier(len(agent_urls))
+
+    def work(agent_url: str) -> int:
+        errors = 0
+        with contextlib.closing(_client(url, agent_url)) as client:
+            start.wait()
+            for _ in range(_CALLS_EACH):
+                try:
+                    _read(client)
+                except Problem as problem:
+                    print(problem, file=sys.stderr)
+                    errors += 1
+        return errors
+
+    with ThreadPoolExecutor(len(agent_urls)) as threads:
+        return sum(threads.map(work, agent_urls))
+
+
+@contextlib.contextmanager
+def _peaks(process: psutil.Process) -> Iterator[list[float]]:
+    """In megabytes: of the process, and of it with its children."""
+    peaks, done = [0.0, 0.0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True)))
+                peaks[:] = max(peaks[0], process.memory_info().rss / 1e6), max(peaks[1], family / 1e6)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        thread.join()
