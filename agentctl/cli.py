@@ -22,8 +22,8 @@ from agentctl.commands import (
 from agentctl.database import Problem, message_of
 
 COMMANDS_BY_USER: dict[str, list[click.Command]] = {
-    "operators": [setup.install, setup.doctor, setup.maintain, dispatcher.worker, servers.web, setup.uninstall],
-    "administrators": [policy.policy, policy.apply, keys.key, keys.switch, oversight.status, incidents.forget],
+    "administrators": [setup.install, policy.policy, policy.apply, keys.key, incidents.forget, setup.uninstall],
+    "operators": [keys.switch, oversight.status, setup.doctor, setup.maintain, dispatcher.worker, servers.web],
     "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
     "analysts and approvers": [oversight.log, oversight.usage],
     "agents": [servers.mcp, transfers.import_, transfers.export],
@@ -64,7 +64,9 @@ def _hint(error: psycopg.Error) -> str | None:
     if error.diag.message_hint and not isinstance(error, psycopg.errors.UndefinedFunction):
         return error.diag.message_hint
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
-        return "Administration needs a superuser, and oversight a role that the policy lists as an approver or analyst."
+        return (
+            "This needs the role that installed Countersign, or one that the policy lists for it, such as an operator."
+        )
     if isinstance(
         error, psycopg.errors.InvalidSchemaName | psycopg.errors.UndefinedFunction | psycopg.errors.UndefinedTable
     ):

@@ -26,13 +26,27 @@ END $$;
 -- PUBLIC: a table's owner must be able to release it, and every writer's statement prepares the WHEN clause.
 GRANT USAGE ON SCHEMA countersign, countersign_scope TO PUBLIC;
 GRANT EXECUTE ON FUNCTION countersign_scope.tally, countersign_scope.image, countersign_scope.cell,
-    countersign.release_table TO PUBLIC;
+    countersign.release_table, countersign.service TO PUBLIC;
 
 GRANT USAGE ON SCHEMA countersign_worker TO {{prefix}}_worker;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA countersign_worker TO {{prefix}}_worker;
 
 -- In case PUBLIC may not connect.
 DO $$ BEGIN EXECUTE format('GRANT CONNECT ON DATABASE %I TO {{prefix}}_agents', current_database()); END $$;
+
+-- Operators can stop agents and keep things running. set_switch itself refuses to switch on.
+GRANT EXECUTE ON FUNCTION countersign.set_switch TO {{prefix}}_operators, {{prefix}}_approvers;
+GRANT EXECUTE ON FUNCTION countersign.revoke_key, countersign.status, countersign.doctor, countersign.maintain,
+    countersign.claim_message, countersign.report_delivery, countersign.run_due TO {{prefix}}_operators;
+
+-- What only the service host has.
+DO $$
+BEGIN
+    IF to_regproc('countersign.doctor_rows') IS NOT NULL THEN
+        GRANT EXECUTE ON FUNCTION countersign.doctor_rows TO {{prefix}}_operators;
+        GRANT CREATE ON SCHEMA countersign_scope TO {{prefix}}_lenses;
+    END IF;
+END $$;
 
 GRANT INSERT ON countersign.captured_rows TO {{prefix}}_recorder;
 
@@ -73,7 +87,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- A table with no policy here shows no row to anyone but a superuser.
+-- A table with no policy here shows no row to anyone but the administrator.
 DO $$
 DECLARE
     command text;

@@ -4,12 +4,14 @@ import pytest
 
 from devtools.server import Server
 from tests.harness import ROLES, Database
+from tests.hosts import add_administrator
 
 
 @pytest.fixture(scope="session")
 def server():
     with Server(max_connections=150) as server:
         server.add_role(*ROLES)
+        add_administrator(server)
         yield server
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from agentctl import database
 from agentctl.installer.install import install
+from tests import hosts
 
 # alice and bob are people, carol and erin approvers, dana an analyst, and sam nobody in particular.
 ROLES = ("alice", "bob", "carol", "dana", "erin", "sam")
@@ -48,10 +49,13 @@ def wait_until(condition, seconds=20):
 class Session:
     """A login. Any of the toolkit's functions is a method: bot.run_sql("SELECT 1")."""
 
-    def __init__(self, dsn):
-        self.dsn, self.connection = dsn, database.connect(dsn)
+    def __init__(self, dsn, managed=None):
+        self.dsn, self.connection, self.managed = dsn, database.connect(dsn), managed
 
     def __getattr__(self, function):
+        if self.managed and (served := self.managed.function(self, function)):
+            return served
+
         def call(*arguments, **named):
             places = ["%s"] * len(arguments) + [f"{name} => %s" for name in named]
             return self.value(f"SELECT countersign.{function}({', '.join(places)})", *arguments, *named.values())
@@ -90,8 +94,11 @@ class Database(Session):
         super().__init__(server.add_database(self.name, options))
         self.urls, self._sessions, self._extra = {}, {}, []
 
-    def install(self):
-        install(self.dsn, dry_run=False)
+    def install(self, service=hosts.ON_SERVICE):
+        if service and not self.managed:
+            self.managed = hosts.Managed(self)
+        else:
+            install(self.managed.dsn if self.managed else self.dsn, dry_run=False)
         self.set_switch(True)
         return self
 
@@ -142,7 +149,7 @@ class Database(Session):
 
     def another(self, session):
         """A second connection of the same login, for this test only."""
-        self._extra.append(Session(session.dsn))
+        self._extra.append(Session(session.dsn, self.managed))
         return self._extra[-1]
 
     def _session(self, name, dsn):
@@ -150,7 +157,7 @@ class Database(Session):
         if session is None or session.dsn != dsn or session.connection.closed:
             if session:
                 session.connection.close()
-            self._sessions[name] = Session(dsn)
+            self._sessions[name] = Session(dsn, self.managed)
         return self._sessions[name]
 
     def agentctl(self, *arguments, dsn=None, stdin=""):
@@ -198,6 +205,8 @@ class Database(Session):
     def close(self):
         for session in (*self._extra, *self._sessions.values(), self):
             session.connection.close()
+        if self.managed:
+            self.managed.close()
 
     def __enter__(self):
         return self

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from agentctl import database, output
+from agentctl import administration, database, output
 from agentctl.database import Connection
 from agentctl.mcp import configuration
 from agentctl.options import connected, json_option
@@ -45,7 +45,7 @@ def create(
         raise click.UsageError(f"The configuration file of {client} takes only stdio servers. Leave out --mcp-url.")
     if mcp_url and not mcp_url.startswith(("http://", "https://")):
         raise click.UsageError("--mcp-url is an address such as http://127.0.0.1:8765/mcp.")
-    reply = database.call(connection, "create_key", agent=agent, accept_public=accept_public, valid_for=valid_for)
+    reply = administration.call(connection, "create_key", agent=agent, accept_public=accept_public, valid_for=valid_for)
     # create_key ends the old key's sessions, but one can log in before the new key is committed. End those too.
     connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s", [reply["login"]])
     reply["url"] = _as_reached(reply["url"], connection)

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from agentctl import database, output
+from agentctl import administration, database, output
 from agentctl.database import Connection, Problem
 from agentctl.options import connected, json_option
 from countersign.policy.limits import POLICY_BYTES
@@ -31,7 +31,7 @@ def apply(connection: Connection, file: BinaryIO, dry_run: bool, as_json: bool) 
         raise Problem(f"{file.name} holds NUL bytes, as UTF-16 does.", _SAVE_AS_UTF8)
     if not source.strip():
         raise Problem(f"{file.name} is empty, and would remove every agent.", "If that is meant, put a comment in it.")
-    reply = database.call(connection, "apply_policy", policy=source, dry_run=dry_run)
+    reply = administration.call(connection, "apply_policy", policy=source, dry_run=dry_run)
     outcome = "Dry run: nothing was changed." if dry_run else f"Applied as policy version {reply['policy_version']}."
     warnings = [f"warning: {warning}" for warning in reply["warnings"]]
     output.show(reply, as_json, *reply["changes"], *warnings, outcome if reply["changes"] else "Nothing to change.")
@@ -49,7 +49,7 @@ def policy() -> None:
 @json_option
 def init(connection: Connection, person: str | None, agent: str, as_json: bool) -> None:
     """Print a read-only policy for this database, with likely secrets hidden."""
-    _print(database.call(connection, "draft_policy", person=person, agent=agent), as_json)
+    _print(administration.call(connection, "draft_policy", person=person, agent=agent), as_json)
 
 
 @policy.command()

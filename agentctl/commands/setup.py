@@ -5,7 +5,7 @@ import textwrap
 import click
 import psycopg
 
-from agentctl import database, output
+from agentctl import administration, database, output
 from agentctl.database import Connection
 from agentctl.options import connected, dsn_option, json_option, resolve_dsn
 
@@ -14,13 +14,17 @@ from agentctl.options import connected, dsn_option, json_option, resolve_dsn
 @dsn_option
 @click.option("--dry-run", is_flag=True, help="Only say what would change, and which locks and backups it affects.")
 @click.option("--standby", multiple=True, metavar="DSN", help="A replica to prepare for failover. Repeatable.")
+@click.option("--service", is_flag=True, help="For a managed host: no superuser or plpython3u. Then run `serve`.")
+@click.option("--new-service-url", is_flag=True, help="Replace the service's password, and print its URL.")
 @json_option
-def install(dsn: str | None, dry_run: bool, standby: tuple[str, ...], as_json: bool) -> None:
-    """Install or upgrade Countersign. Needs a superuser, and is safe to repeat."""
+def install(
+    dsn: str | None, dry_run: bool, standby: tuple[str, ...], service: bool, new_service_url: bool, as_json: bool
+) -> None:
+    """Install or upgrade Countersign. Needs a superuser, or --service. It is safe to repeat."""
     # Imported here, because alembic takes longer to import than most commands take to run.
     from agentctl.installer import install as installer
 
-    report = installer.install(resolve_dsn(dsn), dry_run, standby)
+    report = installer.install(resolve_dsn(dsn), dry_run, standby, service, new_service_url)
     if as_json:
         output.print_json(report)
         return
@@ -35,6 +39,8 @@ def install(dsn: str | None, dry_run: bool, standby: tuple[str, ...], as_json: b
         output.say("\nDry run: nothing was changed.")
     else:
         output.say(f"\nCountersign {report['version']} is installed in {report['database']}.")
+        if "service_url" in report:
+            output.say(f"The service's URL: {report['service_url']}")
         if report["fresh"]:
             output.say("Next: agentctl apply policy.toml, agentctl key create AGENT, agentctl switch on.")
 
@@ -57,7 +63,7 @@ def uninstall(connection: Connection, yes: bool) -> None:
 def doctor(connection: Connection, as_json: bool) -> None:
     """Check the installation and print the fix for each problem. Exits with 1 if there is one."""
     try:
-        report = database.call(connection, "doctor")
+        report = administration.call(connection, "doctor")
     except psycopg.errors.ExternalRoutineException as error:
         finding = {"level": "problem", "message": error.diag.message_primary, "fix": "Run agentctl install."}
         report = {"ok": False, "checks": [{"name": "server packages", "findings": [finding]}]}

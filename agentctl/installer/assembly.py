@@ -1,10 +1,12 @@
 """Assembles the SQL that an install applies: the files under sql/, and a door for each tool in the registry."""
 
+import hashlib
 import re
 from pathlib import Path
 
 from agentctl.installer import server_files
 from agentctl.installer.bundles import PACKAGE
+from countersign.admin import doctor
 from countersign.calls.tools import Tool
 from countersign.db.commands import ENTRY_POINTS
 from countersign.db.quoting import literal
@@ -22,21 +24,35 @@ _LAST = ["stale_functions.sql", "entry_points.sql", "grants.sql"]
 
 
 def assemble(prefix: str, library: str, dependencies: str, secret_hash: str) -> str:
-    tools, boot = REGISTRY.tools.values(), f"{HOME}/{library}/countersign/hosts/plpython/boot.py"
+    """For the plpython host."""
+    boot = f"{HOME}/{library}/countersign/hosts/plpython/boot.py"
     values = {
-        "secret_hash": secret_hash,
-        "prefix": prefix,
         "memory_source": repr((PACKAGE / "hosts/plpython/memory.py").read_text(encoding="utf-8")),
         "load": f'(lambda module: __import__("runpy").run_path("{boot}")["load"](module, "{HOME}/{dependencies}"))',
+    }
+    placing = server_files.FUNCTION.format(schema="countersign_private")
+    return _assemble(prefix, secret_hash, values, leave_out="service.sql", more=placing)
+
+
+def for_service(prefix: str, secret_hash: str) -> str:
+    digests = (hashlib.sha256(query.encode()).hexdigest() for query in doctor.fixed_queries())
+    return _assemble(prefix, secret_hash, {"doctor_queries": ", ".join(digests)}, leave_out="plpython.sql")
+
+
+def _assemble(prefix: str, secret_hash: str, of_host: dict[str, str], leave_out: str, more: str = "") -> str:
+    tools = REGISTRY.tools.values()
+    values = of_host | {
+        "secret_hash": secret_hash,
+        "prefix": prefix,
         "argument_bytes": str(limits.ARGUMENT_BYTES),
         "usage_days": str(limits.USAGE_DAYS),
         "doors": ", ".join(map(_signature, tools)),
-        "entry_points": ", ".join(f"countersign_private.{name}" for name in sorted(ENTRY_POINTS)),
+        "entry_points": ", ".join(sorted(ENTRY_POINTS)),
         "upkeep": " || ".join(f"countersign_private.{feature.upkeep}()" for feature in FEATURES if feature.upkeep),
         "erasure": ", ".join(f"countersign_private.{each.erasure}(wanted)" for each in FEATURES if each.erasure),
     }
-    parts = [path.read_text(encoding="utf-8") for part in _PARTS for path in sorted(ROOT.glob(f"sql/{part}/*.sql"))]
-    parts += [*map(_door, tools), server_files.FUNCTION.format(schema="countersign_private")]
+    files = [path for part in _PARTS for path in sorted(ROOT.glob(f"sql/{part}/*.sql")) if path.name != leave_out]
+    parts = [*(path.read_text(encoding="utf-8") for path in files), *map(_door, tools), more]
     parts += [(ROOT / "sql" / name).read_text(encoding="utf-8") for name in _LAST]
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], "\n".join(parts))
 

@@ -1,20 +1,16 @@
-"""Installs or upgrades in one transaction. What can't be in it (files, the worker's login) is taken back on failure."""
+"""Installs or upgrades, for either host, and reports what that does."""
 
 import contextlib
-import hashlib
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
 import sqlalchemy
-from psycopg import sql
 
-from agentctl import database
-from agentctl.database import Connection
-from agentctl.installer import assembly, migrate, preflight, server_files, standbys
-from agentctl.installer.preflight import Site
-
-PLPYTHON_COMMENT = "PL/Python3U untrusted procedural language, installed for Countersign"
+from agentctl import administration, database
+from agentctl.database import Connection, Problem
+from agentctl.installer import plpython_host, preflight, service_host, standbys
+from agentctl.installer.preflight import Python, Site
 
 _FIRST_TIME_NOTES = [
     "Locks: installing locks none of the application's tables. `agentctl apply` takes SHARE ROW EXCLUSIVE on "
@@ -32,11 +28,18 @@ _STANDBY_NOTES = [
 _COPY_NOTES = [
     "This database is a copy, so its agents were retired and it is switched off. Apply a policy and create new keys."
 ]
+_SERVICE_NOTES = [
+    "Service: tools are called through `agentctl serve --dsn SERVICE_URL`. That URL is shown once, and whoever has it "
+    "can run any SQL as any person: never give it to an agent. `agentctl doctor` names the guards that are weaker here."
+]
 
 
-def install(dsn: str, dry_run: bool, standby_dsns: Sequence[str] = ()) -> dict[str, Any]:
+def install(
+    dsn: str, dry_run: bool, standby_dsns: Sequence[str] = (), service: bool = False, new_service_url: bool = False
+) -> dict[str, Any]:
     with database.connect(dsn) as connection, database.connect(dsn) as aside, contextlib.ExitStack() as stack:
         replicas = [stack.enter_context(database.connect(standby)) for standby in standby_dsns]
+        service = _is_for_service(connection, service, new_service_url, bool(replicas))
         connection.autocommit = False
         engine = sqlalchemy.create_engine(
             "postgresql+psycopg://",
@@ -46,15 +49,20 @@ def install(dsn: str, dry_run: bool, standby_dsns: Sequence[str] = ()) -> dict[s
         )
         with engine.connect() as managed:
             managed.begin()
-            preflight.take_turn(connection)
-            site = preflight.inspect(connection)
+            if service and not preflight.is_installed(connection):
+                service_host.require_rights(connection)
+            preflight.take_turn(connection, service)
+            site, url = preflight.inspect(connection), None
+            python = None if service else preflight.inspect_python(connection)
             for replica in replicas:
                 standbys.check(replica, site)
-            if not dry_run:
-                _carry_out(site, managed, connection, aside)
+            if python and not dry_run:
+                plpython_host.carry_out(site, python, managed, connection, aside)
                 for replica in replicas:
-                    standbys.prepare(replica, aside, site)
-        unprepared = database.value(aside, "SELECT count(*) FROM pg_stat_replication") > len(replicas)
+                    standbys.prepare(replica, aside, site, python)
+            elif not dry_run:
+                url = service_host.carry_out(site, managed, connection, new_service_url)
+        unprepared = not service and database.value(aside, "SELECT count(*) FROM pg_stat_replication") > len(replicas)
     notes = (
         (_FIRST_TIME_NOTES if site.fresh else _UPGRADE_NOTES) + _COPY_NOTES * site.copy + _STANDBY_NOTES * unprepared
     )
@@ -64,14 +72,27 @@ def install(dsn: str, dry_run: bool, standby_dsns: Sequence[str] = ()) -> dict[s
         "version": version("pg-countersign"),
         "database": site.database,
         "fresh": site.fresh,
-        "steps": _steps(site) + [f"copy the Python packages to {len(replicas)} standbys"] * bool(replicas),
-        "notes": notes,
+        "steps": _steps(site, python) + [f"copy the Python packages to {len(replicas)} standbys"] * bool(replicas),
+        "notes": notes + _SERVICE_NOTES * bool(url),
         "warnings": [{"message": fault.message, "fix": fault.fix} for fault in site.publications],
-    }
+    } | ({"service_url": url} if url else {})
 
 
-def _steps(site: Site) -> list[str]:
-    steps = [] if site.has_plpython else ["create the extension plpython3u"]
+def _is_for_service(connection: Connection, service: bool, new_service_url: bool, has_standbys: bool) -> bool:
+    """An upgrade keeps its host."""
+    if preflight.is_installed(connection):
+        if service and not administration.has_service_host(connection):
+            raise Problem(
+                "Countersign is installed inside this database already.", "Leave --service out to upgrade it."
+            )
+        service = administration.has_service_host(connection)
+    if has_standbys if service else new_service_url:
+        raise Problem("--standby is for the in-database install, and --new-service-url for one with --service.")
+    return service
+
+
+def _steps(site: Site, python: Python | None) -> list[str]:
+    steps = ["create the extension plpython3u"] if python and not python.has_plpython else []
     if site.fresh:
         steps += [
             f"create the schemas {', '.join(preflight.SCHEMAS)}",
@@ -80,83 +101,12 @@ def _steps(site: Site) -> list[str]:
     if site.fresh or site.copy:
         steps.append(
             f"create the roles {site.prefix}_worker (a login with no rights), _recorder, _agents, _approvers, "
-            "_analysts, _inbound and _task_openers"
+            "_analysts, _operators, _inbound and _task_openers"
         )
     steps += [f"run migration {revision}" for revision in site.revisions]
     steps.append("apply functions, views, policies and grants")
-    return steps + [
-        f"put Python packages in {site.data_directory}/countersign/{bundle.folder}" for bundle in site.missing
-    ]
-
-
-def _carry_out(site: Site, managed: sqlalchemy.Connection, connection: Connection, aside: Connection) -> None:
-    worker, folders = f"{site.prefix}_worker", [site.package.folder, site.dependencies.folder]
-    had_worker = database.value(aside, "SELECT to_regrole(%s) IS NOT NULL", worker)
-    credentials = server_files.run(connection, "claim", site.database_oid, folders)
-    try:
-        for bundle in site.missing:
-            server_files.run(connection, "unpack", bundle.folder, archive=bundle.build())
-        _make_worker(aside, site, worker, credentials["password"], had_worker)
-        with connection.transaction():
-            _build(site, managed, connection, credentials["secret"])
-            database.value(connection, "SELECT countersign_private.administration('probe_worker')")
-    except BaseException:
-        if not connection.broken:
-            if not had_worker:
-                aside.execute(sql.SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(sql.Identifier(worker)))
-            server_files.settle(connection, credentials["folders"])
-        raise
-    managed.commit()
-    # The old version's folders go only now, and only if no other install has slipped in.
-    with aside.transaction():
-        preflight.take_turn(aside)
-        if site.package.folder in database.value(
-            aside, "SELECT prosrc FROM pg_proc WHERE oid = 'countersign_private.door'::regproc"
-        ):
-            server_files.settle(aside, folders)
-
-
-def _make_worker(aside: Connection, site: Site, worker: str, password: str, exists: bool) -> None:
-    """On a connection of its own, because the worker must be able to log in before the install commits."""
-    verifier = aside.pgconn.encrypt_password(password.encode(), worker.encode(), b"scram-sha-256").decode()
-    comment = f"Countersign's worker for database {site.database_oid} of cluster {site.system_identifier}."
-    aside.execute(
-        sql.SQL(
-            ("ALTER" if exists else "CREATE")
-            + """ ROLE {role} LOGIN PASSWORD {verifier};
-            COMMENT ON ROLE {role} IS {comment};
-            GRANT CONNECT ON DATABASE {database} TO {role};
-            ALTER ROLE {role} SET track_counts = on;
-            ALTER ROLE {role} SET session_replication_role = origin;
-            ALTER ROLE {role} SET lc_messages = 'C';  -- agents get English, whatever the server speaks
-            ALTER ROLE {role} SET log_min_messages = log;  -- an error may quote hidden values, or 100 MB
-            ALTER ROLE {role} SET log_parameter_max_length = 0"""
-        ).format(
-            role=sql.Identifier(worker), verifier=verifier, comment=comment, database=sql.Identifier(site.database)
-        )
-    )
-
-
-def _build(site: Site, managed: sqlalchemy.Connection, connection: Connection, secret: str) -> None:
-    if not site.has_plpython:
-        connection.execute(
-            sql.SQL("CREATE EXTENSION plpython3u; COMMENT ON EXTENSION plpython3u IS {}").format(PLPYTHON_COMMENT)
-        )
-    connection.execute("CREATE SCHEMA IF NOT EXISTS countersign")
-    try:
-        migrate.upgrade(managed)
-    except sqlalchemy.exc.DBAPIError as error:
-        raise error.orig or error from None
-    digest = hashlib.sha256(secret.encode()).digest()
-    if site.copy:
-        connection.execute("SELECT countersign_private.leave_original()")
-    connection.execute(
-        assembly.assemble(site.prefix, site.package.folder, site.dependencies.folder, digest.hex()).encode()
-    )
-    connection.execute(
-        """INSERT INTO countersign.installation (version, role_prefix, secret_hash) VALUES (%s, %s, %s)
-           ON CONFLICT (only_row) DO UPDATE
-           SET (version, role_prefix, secret_hash) = (excluded.version, excluded.role_prefix, excluded.secret_hash)""",
-        [version("pg-countersign"), site.prefix, digest],
-    )
-    connection.execute("SELECT countersign_private.administration('refresh')")
+    if python:
+        steps += [
+            f"put Python packages in {python.data_directory}/countersign/{each.folder}" for each in python.missing
+        ]
+    return steps

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from agentctl import database
+from agentctl import administration, database
 from agentctl.database import Connection, Problem
 from agentctl.installer import bundles, migrate, server_files
 from countersign.admin import replication
@@ -18,34 +18,49 @@ class Site:
     database: str
     database_oid: int
     system_identifier: int
-    data_directory: str
     fresh: bool
     copy: bool
-    has_plpython: bool
     prefix: str  # of the names of its roles
     revisions: list[str]
+    publications: list[replication.Fault]  # those that take in Countersign's tables
+
+    @property
+    def worker(self) -> str:
+        return f"{self.prefix}_worker"
+
+
+@dataclass
+class Python:
+    """What the plpython host needs in the server."""
+
+    data_directory: str
+    has_plpython: bool
     package: bundles.Bundle
     dependencies: bundles.Bundle
     missing: list[bundles.Bundle]
-    publications: list[replication.Fault]  # those that take in Countersign's tables
 
 
-def take_turn(connection: Connection) -> None:
+def take_turn(connection: Connection, service: bool = False) -> None:
     """Begins the one transaction of an install or an uninstall, after any other has ended."""
-    if database.value(connection, "SHOW is_superuser") != "on":
+    is_superuser = database.value(connection, "SHOW is_superuser") == "on"
+    if not (is_superuser or service):
         raise Problem(
             f"This needs a superuser, and {connection.info.user} is not one.",
-            "Connect as one, such as postgres. Most managed hosts offer neither a superuser nor plpython3u.",
+            "Connect as one, such as postgres. On a managed host, which offers none, use agentctl install --service.",
         )
     if database.value(connection, "SELECT pg_catalog.pg_is_in_recovery()"):
         raise Problem("This server is a standby.", "Connect to the primary. A standby gets the toolkit from it.")
     connection.execute(
-        "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on;"
-        "SET LOCAL client_min_messages = warning; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-        "SET LOCAL idle_in_transaction_session_timeout = 0"
+        f"{administration.SETTINGS}; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
+        "SET LOCAL idle_in_transaction_session_timeout = 0".encode()
     )
-    # Unlike an advisory lock, only a superuser can take this one, and it blocks no query.
-    connection.execute("LOCK pg_extension IN SHARE UPDATE EXCLUSIVE MODE; SET LOCAL lock_timeout = '5s'")
+    if is_superuser:
+        # Unlike an advisory lock, only a superuser can take this one, and it blocks no query.
+        connection.execute("LOCK pg_extension IN SHARE UPDATE EXCLUSIVE MODE")
+    if service and is_installed(connection):
+        administration.become_administrator(connection)
+        connection.execute("LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE")
+    connection.execute("SET LOCAL lock_timeout = '5s'")
 
 
 def is_installed(connection: Connection) -> bool:
@@ -68,12 +83,9 @@ def inspect(connection: Connection) -> Site:
             "Run this, then install again:\n" + "\n".join(fault.fix for fault in publications),
         )
     revisions = migrate.pending(connection)
-    server = _describe_python(connection, major)
     (place,) = database.records(
         connection,
-        """SELECT datname AS database, d.oid::bigint AS database_oid, system_identifier,
-                  current_setting('data_directory') AS data_directory,
-                  EXISTS (SELECT FROM pg_extension WHERE extname = 'plpython3u') AS has_plpython
+        """SELECT datname AS database, d.oid::bigint AS database_oid, system_identifier
            FROM pg_database d, pg_control_system() WHERE datname = current_database()""",
     )
     copy = not fresh and database.value(connection, "SELECT countersign_private.is_copy()")
@@ -84,38 +96,38 @@ def inspect(connection: Connection) -> Site:
     )
     if not fresh and not copy:
         prefix = database.value(connection, "SELECT role_prefix FROM countersign.installation")
+    return Site(**place, fresh=fresh, copy=copy, prefix=prefix, revisions=revisions, publications=publications)
+
+
+def inspect_python(connection: Connection) -> Python:
+    server = _describe_python(connection, connection.info.server_version // 10000)
     package, dependencies = bundles.own_package(server.python), bundles.dependencies(server.python, server.machine)
-    missing = [bundle for bundle in (dependencies, package) if bundle.folder not in server.folders]
-    return Site(
-        **place,
-        fresh=fresh,
-        copy=copy,
-        prefix=prefix,
-        revisions=revisions,
-        package=package,
-        dependencies=dependencies,
-        missing=missing,
-        publications=publications,
+    return Python(
+        database.value(connection, "SHOW data_directory"),
+        database.value(connection, "SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'plpython3u')"),
+        package,
+        dependencies,
+        [bundle for bundle in (dependencies, package) if bundle.folder not in server.folders],
     )
 
 
 @dataclass
-class _Python:
+class _Interpreter:
     python: list[int]
     machine: str
     deep_binding: bool
     folders: list[str]
 
 
-def _describe_python(connection: Connection, major: int) -> _Python:
+def _describe_python(connection: Connection, major: int) -> _Interpreter:
     try:
-        server = _Python(**server_files.run(connection, "describe"))
+        server = _Interpreter(**server_files.run(connection, "describe"))
     except (psycopg.errors.FeatureNotSupported, psycopg.errors.UndefinedFile) as error:
         raise Problem(
             f"This server has no working plpython3u: {error.diag.message_primary}.",
             f"Install it on the database's host: apt-get install postgresql-plpython3-{major} (Debian, Ubuntu), "
             f"dnf install postgresql{major}-plpython3 (Red Hat) or conda-forge's postgresql-plpython. No "
-            "restart is needed.",
+            "restart is needed. Or do without it: agentctl install --service.",
         ) from None
     if server.python < [3, 11]:
         raise Problem(

@@ -5,7 +5,7 @@ import time
 from agentctl import database
 from agentctl.database import Connection, Problem
 from agentctl.installer import server_files
-from agentctl.installer.preflight import Site
+from agentctl.installer.preflight import Python, Site
 
 _PATIENCE_SECONDS = 30
 
@@ -21,8 +21,8 @@ def check(standby: Connection, site: Site) -> None:
         )
 
 
-def prepare(standby: Connection, primary: Connection, site: Site) -> None:
-    bundles = [site.package, site.dependencies]
+def prepare(standby: Connection, primary: Connection, site: Site, python: Python) -> None:
+    bundles = [python.package, python.dependencies]
     folders = [bundle.folder for bundle in bundles]
     credentials = server_files.run(primary, "claim", site.database_oid, folders)
     ours = server_files.run(primary, "describe")

@@ -2,10 +2,10 @@
 
 from psycopg import sql
 
-from agentctl import database
+from agentctl import administration, database
 from agentctl.database import Connection, Problem
 from agentctl.installer import preflight, server_files
-from agentctl.installer.install import PLPYTHON_COMMENT
+from agentctl.installer.plpython_host import PLPYTHON_COMMENT
 
 # Objects outside the toolkit's schemas that depend on something inside them, and that are not its own.
 _DEPENDENTS = """
@@ -25,9 +25,12 @@ WHERE oid >= 16384 AND pronamespace::regnamespace::text <> ALL (%(schemas)s) AND
 
 
 def uninstall(connection: Connection) -> bool:
+    if not preflight.is_installed(connection):
+        return False
+    service = administration.has_service_host(connection)
     with connection.transaction():
-        preflight.take_turn(connection)
-        if not preflight.is_installed(connection):
+        preflight.take_turn(connection, service)
+        if not preflight.is_installed(connection):  # any more
             return False
         dependents = [row[0] for row in connection.execute(_DEPENDENTS, {"schemas": list(preflight.SCHEMAS)})]
         if dependents:
@@ -36,13 +39,16 @@ def uninstall(connection: Connection) -> bool:
                 "Drop or change them first.",
             )
         roles = database.value(connection, "SELECT countersign_private.own_roles()")
+        if service:
+            connection.execute("SELECT countersign_private.require_memberships()")
+            connection.execute("SELECT countersign_private.join_role(name) FROM unnest(%s::text[]) AS name", [roles])
         connection.execute("SET LOCAL lock_timeout = '500ms'")
         connection.execute(f"DROP SCHEMA {', '.join(preflight.SCHEMAS)} CASCADE".encode())
         if roles:
             connection.execute(
                 sql.SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(sql.SQL(", ").join(map(sql.Identifier, roles)))
             )
-        if database.value(
+        if not service and database.value(
             connection,
             """SELECT obj_description(e.oid, 'pg_extension') = %s AND NOT EXISTS (
                    SELECT FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang WHERE l.lanname = e.extname)
@@ -50,5 +56,6 @@ def uninstall(connection: Connection) -> bool:
             PLPYTHON_COMMENT,
         ):
             connection.execute("DROP EXTENSION plpython3u")
-    server_files.settle(connection, [])
+    if not service:
+        server_files.settle(connection, [])
     return True

@@ -14,7 +14,7 @@ import msgspec
 from countersign import registry
 from countersign.admin import operations
 from countersign.admin.state import Administration
-from countersign.calls import admission, arguments, failures, retries, usage
+from countersign.calls import admission, arguments, failures, identity, retries, usage
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply, Tool
@@ -30,30 +30,26 @@ class Engine:
     """Serves one call at a time, over one worker."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._worker = host, Worker(host)
+        self._host, self.worker = host, Worker(host)
         self._cached: dict[str, usage.Opened] = {}  # by caller: the last call that was sent a standing
 
-    def call(self, caller: str, tool: str, given: Mapping[str, bytes | None]) -> Reply:
-        """`caller` is a role that the host has authenticated, and each argument is UTF-8 text. A refusal is a reply."""
+    def call(self, caller: str, tool: str, given: Mapping[str, object]) -> Reply:
+        """The host has authenticated `caller`. Each argument is UTF-8 bytes or a JSON value. A refusal is a reply."""
         try:
-            return self._serve(self._open(caller, registry.REGISTRY.tools[tool], given), given)
+            return self._serve(self._open(caller, registry.REGISTRY.tools.get(tool, identity.UNKNOWN), given), given)
         except _WORKER_TROUBLE as error:
-            self._worker.close()
-            self._host.log(f"{tool} by {caller!r} is unavailable: {error}")
+            self.worker.close()
+            self._host.log(f"{tool[:100]!r} by {caller!r} is unavailable: {error}")
             return failures.unavailable().reply()
 
-    def administer(self, session: Session, operation: str, given: Mapping[str, Any]) -> Reply:
-        admin = Administration(session, self._host, registry.LIMITS, registry.POLICY_PARTS)
-        return operations.perform(admin, operation, given)
-
     def close(self) -> None:
-        self._worker.close()
+        self.worker.close()
 
-    def _open(self, caller: str, tool: Tool, given: Mapping[str, bytes | None]) -> Call:
+    def _open(self, caller: str, tool: Tool, given: Mapping[str, object]) -> Call:
         """Commits the usage row before anything else is done, so that nothing which follows can escape the log."""
-        started, worker = time.monotonic(), self._worker
+        started, worker = time.monotonic(), self.worker
         worker.connect()
-        values = [given.get(argument.name) for argument in tool.arguments]
+        values = [arguments.as_bytes(given.get(argument.name)) for argument in tool.arguments]
         digest = hmac.digest(worker.secret, msgspec.msgpack.encode([tool.name, values]), "sha256")[:16].hex()
         # Reuse the caller's cached standing while the policy is unchanged. The budgets in the cache are out of date,
         # so only the read, which spends none and is by far the commonest call, can use it.
@@ -68,7 +64,7 @@ class Engine:
             tool, caller, by_agent, cached.standing, worker, usage.Usage(opened.row, started), registry.REGISTRY
         )
 
-    def _serve(self, call: Call, given: Mapping[str, bytes | None]) -> Reply:
+    def _serve(self, call: Call, given: Mapping[str, object]) -> Reply:
         tool = call.tool
         try:
             admission.admit(call.standing, tool)
@@ -89,7 +85,7 @@ class Engine:
 
     def _record(self, call: Call, refusal: Refusal | None) -> None:
         """Completes the usage row, unless the call's own commit has, and leaves the worker clean for the next call."""
-        worker = self._worker
+        worker = self.worker
         commands = [] if call.usage.recorded else [call.completion(refusal)]
         if worker.stuck_pid and call.standing.agent:
             commands.append(usage.note_stuck(worker.stuck_pid, call.agent.id))
@@ -101,3 +97,8 @@ class Engine:
                 worker.close()
                 worker.connect()
                 worker.conclude(*commands)
+
+
+def administer(session: Session, host: Host | None, operation: str, given: Mapping[str, Any]) -> Reply:
+    """`host` is None where the administrator's process has no way to the worker."""
+    return operations.perform(Administration(session, host, registry.LIMITS, registry.POLICY_PARTS), operation, given)

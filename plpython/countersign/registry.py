@@ -1,7 +1,7 @@
 """The list of what exists. It is the only module outside features/ that names a feature."""
 
-from countersign.admin import counters, routines
-from countersign.calls import identity
+from countersign.admin import counters, routines, unprivileged
+from countersign.calls import identity, jobs
 from countersign.calls.call import Registry
 from countersign.changes import tools as changes
 from countersign.changes.kind import Write
@@ -28,4 +28,10 @@ REGISTRY = Registry(
     hooks=[feature.hooks for feature in FEATURES if feature.hooks],
 )
 LIMITS = {limit.name: limit for limit in limits.CORE + [limit for feature in FEATURES for limit in feature.limits]}
-POLICY_PARTS = [*(feature.policy for feature in FEATURES if feature.policy), counters.PART, routines.PART]
+POLICY_PARTS = [
+    *(feature.policy for feature in FEATURES if feature.policy),
+    counters.PART,
+    routines.PART,
+    unprivileged.PART,
+]
+JOBS = jobs.CORE | {name: job for feature in FEATURES for name, job in feature.jobs.items()}

@@ -14,7 +14,7 @@ $$;
 CREATE OR REPLACE FUNCTION countersign_private.leave_original() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE (SELECT format('DROP OWNED BY %s CASCADE', string_agg(quote_ident(rolname), ', ')) FROM pg_authid
+    EXECUTE (SELECT format('DROP OWNED BY %s CASCADE', string_agg(quote_ident(rolname), ', ')) FROM pg_roles
              WHERE rolname ~ '^{{prefix}}_(recorder|[a-z]+_\d+)$');
     PERFORM countersign_private.drop_filter_views(id) FROM countersign.scope_tables WHERE row_filter IS NOT NULL;
     PERFORM countersign_private.close_proposal(id, 'cancelled', session_user, 'The database was copied.')
@@ -28,6 +28,6 @@ END $$;
 -- The roles that go with this database when the toolkit is removed.
 CREATE OR REPLACE FUNCTION countersign_private.own_roles() RETURNS text[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT rolname::text FROM pg_authid WHERE NOT countersign_private.is_copy()
+    SELECT ARRAY(SELECT rolname::text FROM pg_roles WHERE NOT countersign_private.is_copy()
                  AND (starts_with(rolname, '{{prefix}}_') OR oid IN (SELECT login FROM countersign.agents)))
 $$;

@@ -1,4 +1,4 @@
--- All that agentctl administers. None is granted to anyone: they are for a superuser.
+-- All that agentctl administers. Those that are SECURITY DEFINER are granted to operators too, and can widen nothing.
 
 -- Every change of policy, switch or key goes through here. See read_standing for what the row lock gives.
 CREATE OR REPLACE FUNCTION countersign_private.record_event(kind text, changes text[], source text DEFAULT NULL)
@@ -13,8 +13,12 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign.set_switch(is_on boolean, name text DEFAULT 'all') RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF is_on IS NOT FALSE AND NOT countersign_private.is_administrator(quote_ident(session_user)::regrole) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'Only the administrator can switch on.',
+                                           HINT = 'Operators and approvers can switch off.';
+    END IF;
     IF NOT EXISTS (SELECT FROM countersign.switches s WHERE s.name = set_switch.name) THEN
         RAISE invalid_parameter_value USING MESSAGE = format('There is no switch named %L.', name),
             HINT = 'The switches are ' || (SELECT string_agg(s.name, ', ' ORDER BY s.name) FROM countersign.switches s) || '.';
@@ -32,7 +36,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign.status() RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_build_object(
         'ok', true, 'version', version, 'database', current_database(), 'policy_version', policy_version,
         'switches', (SELECT jsonb_object_agg(name, is_on) FROM countersign.switches),
@@ -51,7 +55,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION countersign.apply_policy(policy text, dry_run boolean DEFAULT false) RETURNS jsonb
 LANGUAGE sql SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
-    SELECT countersign_private.administration('apply_policy', jsonb_build_object('source', policy, 'dry_run', dry_run))
+    SELECT countersign_private.administration('apply_policy', jsonb_build_object('policy', policy, 'dry_run', dry_run))
 $$;
 
 CREATE OR REPLACE FUNCTION countersign.export_policy() RETURNS jsonb
@@ -71,13 +75,49 @@ CREATE OR REPLACE FUNCTION countersign.create_key(
         'agent', agent, 'accept_public', accept_public, 'valid_for', valid_for))
 $$;
 
+-- One administrator at a time. No call takes this lock, and unlike an advisory lock no agent can.
+CREATE OR REPLACE FUNCTION countersign_private.take_turn() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE;
+    IF countersign_private.is_copy() THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'This database is a copy, and its roles belong to the original.',
+                                            HINT = 'Run agentctl install here to give it its own.';
+    END IF;
+END $$;
+
+-- The agent whose key is about to change.
+CREATE OR REPLACE FUNCTION countersign_private.key_holder(agent text) RETURNS countersign.agents
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holder countersign.agents;
+BEGIN
+    PERFORM countersign_private.evict_lock_holders(coalesce(agent, ''));
+    PERFORM countersign_private.take_turn();
+    SELECT * INTO holder FROM countersign.agents WHERE id = countersign_private.agent_named(agent);
+    IF NOT FOUND THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('The policy has no agent %s.', agent),
+                                            HINT = 'agentctl status lists the agents.';
+    END IF;
+    RETURN holder;
+END $$;
+
+-- Open sessions stay, and each of their calls is a logged refusal.
 CREATE OR REPLACE FUNCTION countersign.revoke_key(agent text) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT countersign_private.administration('revoke_key', jsonb_build_object('agent', agent))
-$$;
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    holder countersign.agents := countersign_private.key_holder(agent);
+BEGIN
+    EXECUTE format('ALTER ROLE %s NOLOGIN PASSWORD NULL', holder.login);
+    UPDATE countersign.agents SET key_revoked_at = now() WHERE id = holder.id AND key_revoked_at IS NULL;
+    IF FOUND THEN
+        PERFORM countersign_private.record_event('key', ARRAY['revoke key of ' || agent]);
+    END IF;
+    RETURN jsonb_build_object('ok', true, 'agent', agent, 'key', 'revoked');
+END $$;
 
 CREATE OR REPLACE FUNCTION countersign.doctor() RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
     SELECT countersign_private.administration('doctor')
 $$;
 
@@ -103,4 +143,14 @@ BEGIN
 EXCEPTION
     WHEN SQLSTATE 'CS000' THEN RETURN NULL;
     WHEN OTHERS THEN RETURN SQLERRM;
+END $$;
+
+-- The lines of pg_hba.conf that let anyone in. None where it can't be read.
+CREATE OR REPLACE FUNCTION countersign_private.trusting_lines() RETURNS SETOF integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT line_number FROM pg_hba_file_rules
+    WHERE auth_method = 'trust' AND 'all' = ANY (user_name) AND database && ARRAY['all', current_database()::text];
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN;
 END $$;

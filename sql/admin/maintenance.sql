@@ -31,8 +31,25 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN 0;
 END $$;
 
+-- A runner keeps its person's role from being dropped, so a removed agent's goes once nothing is left to undo.
+CREATE OR REPLACE FUNCTION countersign_private.drop_idle_runners() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    runner regproc;
+BEGIN
+    FOR runner IN
+        SELECT f.oid FROM countersign.agents a
+        JOIN pg_proc f ON f.proname = ('run_as_person_' || a.id)::name AND f.pronamespace = 'countersign_private'::regnamespace
+        WHERE a.retired_at IS NOT NULL AND NOT EXISTS (
+            SELECT FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
+            WHERE p.agent_id = a.id AND c.undone_at IS NULL AND c.erased_at IS NULL AND c.undo_until > now())
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', runner);
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION countersign.maintain() RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '5s' AS $$
 DECLARE
     keep_from timestamptz := now() - make_interval(
         days => (SELECT coalesce((options->>'usage_days')::integer, {{usage_days}}) FROM countersign.installation));
@@ -52,7 +69,7 @@ BEGIN
     GET DIAGNOSTICS usage_rows = ROW_COUNT;
     DELETE FROM countersign.alert_events WHERE raised_at < keep_from;
     DELETE FROM countersign.budgets WHERE hour < keep_from;
-    PERFORM countersign_private.administration('drop_idle_runners');
+    PERFORM countersign_private.drop_idle_runners();
     -- Each feature tidies its own tables, and gives its counts.
     RETURN {{upkeep}} || jsonb_build_object(
         'ok', true, 'proposals_expired', proposals, 'changes_expired', changes, 'evidence_deleted', evidence,

@@ -3,9 +3,9 @@
 CREATE OR REPLACE FUNCTION countersign_private.may_decide(caller name, agent bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM pg_authid WHERE rolname = caller AND rolsuper) OR (
+    RETURN countersign_private.is_administrator(to_regrole(quote_ident(caller))) IS TRUE OR (
         NOT EXISTS (SELECT FROM countersign.agents WHERE login = to_regrole(quote_ident(caller)))
-        AND EXISTS (SELECT FROM countersign.approvers a JOIN pg_authid r ON r.oid = a.approver
+        AND EXISTS (SELECT FROM countersign.approvers a JOIN pg_roles r ON r.oid = a.approver
                     WHERE (agent IS NULL OR a.agent_id IS NULL OR a.agent_id = agent)
                       AND pg_has_role(caller, r.oid, 'USAGE')));
 END $$;
@@ -16,7 +16,7 @@ BEGIN
     RETURN (
         SELECT jsonb_build_object(
             'id', a.id, 'name', a.name, 'person', coalesce(p.rolname::text, a.person_name),
-            'person_oid', a.person::bigint, 'person_usable', coalesce(NOT p.rolsuper, false),
+            'person_oid', a.person::bigint, 'person_usable', countersign_private.is_administrator(p.oid) IS FALSE,
             'scope_oid', to_regrole('{{prefix}}_scope_' || a.id)::bigint,
             'email', a.email, 'write_mode', a.write_mode, 'limits', a.limits, 'options', a.options,
             'stuck', countersign_private.stuck_pids(a.id) <> '{}',
@@ -35,7 +35,7 @@ BEGIN
                       FROM (SELECT person, budget, hour, used FROM countersign.budgets
                             UNION ALL SELECT person, budget, hour, used FROM countersign.tries) AS b
                       WHERE b.person = a.person AND b.hour = date_trunc('hour', clock_timestamp(), 'UTC')))
-        FROM countersign.agents a LEFT JOIN pg_authid p ON p.oid = a.person
+        FROM countersign.agents a LEFT JOIN pg_roles p ON p.oid = a.person
         WHERE a.id = agent);
 END $$;
 
@@ -74,7 +74,7 @@ BEGIN
     SELECT g.id, g.name, i.policy_version,
            coalesce(g.email, g.person_name, i.options->'emails'->>caller, caller) AS email,
            concat_ws(' ', g.id, g.xmin, i.xmin, g.key_expires_at <= clock_timestamp(),
-                     (SELECT xmin FROM pg_authid WHERE oid = g.person), to_regrole('{{prefix}}_scope_' || g.id)::oid,
+                     g.person, countersign_private.is_administrator(g.person), to_regrole('{{prefix}}_scope_' || g.id)::oid,
                      ARRAY(SELECT xmin FROM countersign.switches),
                      (SELECT countersign_private.stuck_pids(g.id) FROM countersign.stuck_workers WHERE agent_id = g.id LIMIT 1),
                      ARRAY(SELECT xmin FROM pg_db_role_setting WHERE setrole = ANY (ARRAY[0, g.person]::oid[]))) AS version
@@ -135,4 +135,9 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.agent_named(wanted text) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT id FROM countersign.agents WHERE name = wanted AND retired_at IS NULL
+$$;
+
+CREATE OR REPLACE FUNCTION countersign_private.announce_service(address text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE countersign.installation SET service_address = address WHERE service_address IS DISTINCT FROM address
 $$;

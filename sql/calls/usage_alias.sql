@@ -21,5 +21,9 @@ BEGIN
         RAISE duplicate_table USING MESSAGE = format('%s already exists, and is not Countersign''s.', alias),
                                     HINT = 'Rename it, then install again.';
     END IF;
+    IF NOT has_schema_privilege(home, 'CREATE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('%I may not create %s. Nothing was changed.', current_user, alias),
+            HINT = format('Have this run, and install again: GRANT USAGE, CREATE ON SCHEMA %s TO %I;', home, current_user);
+    END IF;
     EXECUTE format('CREATE OR REPLACE VIEW %s WITH (security_invoker) AS TABLE countersign.prio_mcp_usage_statistics', alias);
 END $$;

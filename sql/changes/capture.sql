@@ -76,7 +76,7 @@ BEGIN
     VALUES (TG_RELID, pg_trigger_depth(), OLD.ctid, before, before_json, NEW.ctid, after, after_json);
     RETURN NULL;
 END $$;
-ALTER FUNCTION countersign_private.capture OWNER TO {{prefix}}_recorder;
+SELECT countersign_private.give_function('countersign_private.capture', '{{prefix}}_recorder');
 
 -- The events that a trigger's tgtype names.
 CREATE OR REPLACE FUNCTION countersign_private.trigger_events(type smallint) RETURNS text[]
@@ -180,7 +180,7 @@ BEGIN
 END $$;
 
 -- The application's triggers on these [table, event] pairs whose function has run. PostgreSQL counts no calls
--- of its own built-in functions, so a trigger on one of those is taken to have fired.
+-- of its own built-in functions, nor any without track_functions. Such a trigger is taken to have fired.
 CREATE OR REPLACE FUNCTION countersign_private.fired_triggers(writes jsonb) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -189,6 +189,6 @@ BEGIN
         JOIN pg_trigger t ON t.tgrelid = (w->>0)::oid
         WHERE NOT t.tgisinternal AND t.tgenabled IN ('O', 'A') AND t.tgfoid <> 'countersign_private.capture'::regproc
           AND w->>1 = ANY (countersign_private.trigger_events(t.tgtype))
-          AND (t.tgfoid < 16384 OR pg_stat_get_xact_function_calls(t.tgfoid) > 0)
+          AND (t.tgfoid < 16384 OR current_setting('track_functions') <> 'all' OR pg_stat_get_xact_function_calls(t.tgfoid) > 0)
         ORDER BY 1);
 END $$;

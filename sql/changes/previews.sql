@@ -12,7 +12,7 @@ BEGIN
         JOIN pg_sequence s ON s.seqrelid IN (
             SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = f.oid
             UNION ALL SELECT pg_get_serial_sequence(target::regclass::text, column_name)::regclass)
-        WHERE a.attrelid = target AND a.attname = column_name
+        WHERE a.attrelid = target AND a.attname = column_name AND has_table_privilege(s.seqrelid, 'SELECT')
     LOOP
         EXECUTE format('SELECT last_value + is_called::integer * $1::numeric FROM %s', feeding.seqrelid::regclass)
             INTO coming USING feeding.seqincrement;

@@ -5,6 +5,40 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT '{{prefix}}_' || purpose || coalesce('_' || agent_id::text, '')
 $$;
 
+-- Whoever installed the toolkit: a superuser or, for the service host, the owner of the database.
+CREATE OR REPLACE FUNCTION countersign_private.administrator() RETURNS regrole
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT nspowner::regrole FROM pg_namespace WHERE nspname = 'countersign'
+$$;
+
+-- Every superuser counts, having the rights of the bootstrap superuser, whose OID is 10.
+CREATE OR REPLACE FUNCTION countersign_private.is_administrator(who oid) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN pg_has_role(who, 10::oid, 'USAGE')
+        OR pg_has_role(who, (SELECT nspowner FROM pg_namespace WHERE nspname = 'countersign'), 'MEMBER');
+END $$;
+
+-- An administrator who is no superuser must be a member of a role in order to give it an object, to drop what it has,
+-- or to end its sessions.
+CREATE OR REPLACE FUNCTION countersign_private.join_role(role_name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role(role_name::name, 'USAGE') THEN
+        EXECUTE format('GRANT %I TO CURRENT_USER', role_name);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.give_function(signature text, owner regrole) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Unless a superuser gives it, the new owner must be allowed to create it at that moment.
+    IF (SELECT proowner FROM pg_proc WHERE oid = signature::regproc) <> owner THEN
+        EXECUTE format('GRANT CREATE ON SCHEMA countersign_private TO %2$s; ALTER FUNCTION %1$s OWNER TO %2$s;'
+                       'REVOKE CREATE ON SCHEMA countersign_private FROM %2$s', signature, owner);
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION countersign_private.ensure_role(role_name text, attributes text DEFAULT '') RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -14,7 +48,8 @@ BEGIN
 END $$;
 
 SELECT countersign_private.ensure_role(countersign_private.role_name(purpose))
-FROM unnest(ARRAY['agents', 'approvers', 'analysts', 'recorder']) AS purpose;
+FROM unnest(ARRAY['agents', 'approvers', 'analysts', 'operators', 'recorder']) AS purpose;
+SELECT countersign_private.join_role(countersign_private.role_name('recorder'));
 
 CREATE OR REPLACE FUNCTION countersign_private.is_application_schema(schema_name name) RETURNS boolean
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -49,7 +49,7 @@ BEGIN
         'CREATE OR REPLACE FUNCTION %s RETURNS text LANGUAGE plpgsql SECURITY DEFINER '
         'SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on AS %L',
         signature, (SELECT prosrc FROM pg_proc WHERE oid = template));
-    EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, owner);
+    PERFORM countersign_private.give_function(format('countersign_private.%I', runner), owner);
     -- Default privileges may have given it to others than PUBLIC.
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', signature, concat_ws(', ', 'PUBLIC', (
         SELECT string_agg(grantee::regrole::text, ', ') FROM pg_proc, aclexplode(proacl)
@@ -63,16 +63,15 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer text;
 BEGIN
-    -- REASSIGN OWNED or ALTER ROLE could have handed the runner to someone mightier. Every superuser has the
-    -- rights of the bootstrap superuser, whose OID is 10.
+    -- REASSIGN OWNED or ALTER ROLE could have handed the runner to someone mightier.
     PERFORM FROM pg_proc WHERE proname = runner AND pronamespace = 'countersign_private'::regnamespace
-                           AND prosecdef AND proowner = owner AND NOT pg_has_role(owner, 10::oid, 'USAGE');
+                           AND prosecdef AND proowner = owner AND NOT countersign_private.is_administrator(owner);
     IF NOT FOUND THEN
         RAISE USING ERRCODE = 'CS002', MESSAGE = 'the runner is missing, or belongs to the wrong role';
     END IF;
     IF mode = 'analyse' THEN
         -- The parse tree is sent to the engine as a notice, and must not fill the server's log as well.
-        PERFORM set_config('log_min_messages', 'fatal', true);
+        PERFORM countersign_private.configure('{"log_min_messages": "fatal"}');
     END IF;
     -- Nothing may be looked up by name after this: the person's code could have changed the search path.
     EXECUTE format('SELECT countersign_private.%I($1, $2, $3, $4, $5)', runner)
@@ -80,9 +79,17 @@ BEGIN
     RETURN answer;
 END $$;
 
--- For the rest of the transaction.
+-- For the rest of the transaction. What only a superuser may set is left out where there is none, and the doctor says so.
 CREATE OR REPLACE FUNCTION countersign_private.configure(settings jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    setting record;
 BEGIN
-    PERFORM set_config(key, value, true) FROM jsonb_each_text(settings);
+    FOR setting IN SELECT * FROM jsonb_each_text(settings) LOOP
+        BEGIN
+            PERFORM set_config(setting.key, setting.value, true);
+        EXCEPTION WHEN insufficient_privilege THEN
+            NULL;
+        END;
+    END LOOP;
 END $$;

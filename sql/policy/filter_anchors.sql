@@ -45,6 +45,8 @@ BEGIN
             WHERE r.ev_class = to_regclass('countersign_scope.anchored') AND d.refobjid <> r.ev_class GROUP BY 1
         LOOP
             IF used.columns IS NOT NULL THEN
+                PERFORM countersign_private.require_memberships('{}', ARRAY[used.relation::oid])
+                WHERE NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = used.relation), 'USAGE');
                 EXECUTE format('GRANT REFERENCES (%s) ON %s TO %s', used.columns, used.relation, lens);
             END IF;
             INSERT INTO countersign.filter_anchors VALUES (

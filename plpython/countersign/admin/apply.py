@@ -3,7 +3,18 @@
 import json
 from typing import Any
 
-from countersign.admin import arming, catalog, differences, lifecycle, people, roles, state, verifying, wanted, withheld
+from countersign.admin import (
+    arming,
+    catalog,
+    differences,
+    people,
+    roles,
+    state,
+    unprivileged,
+    verifying,
+    wanted,
+    withheld,
+)
 from countersign.admin.catalog import Relation
 from countersign.admin.state import Administration, AgentState, State
 from countersign.db.quoting import identifier
@@ -14,14 +25,16 @@ class _DryRun(Exception):
     pass
 
 
-def apply_policy(admin: Administration, source: str | None, dry_run: bool) -> dict[str, Any]:
+def apply_policy(admin: Administration, policy: str | None, dry_run: bool = False) -> dict[str, Any]:
     db = admin.db
-    policy = admin.read_policy(source)
-    lifecycle.take_turn(db)
+    source, read = policy, admin.read_policy(policy)
+    db.rows("SELECT countersign_private.take_turn()")
     relations = catalog.load(db)
-    before, after = state.current(db, relations), wanted.state_of(admin, policy, relations)
+    before, after = state.current(db, relations), wanted.state_of(admin, read, relations)
     triggers = arming.differences(db, relations, after.writes(relations))
     changes = differences.describe(before, after, relations) + [arming.describe(*change) for change in triggers.items()]
+    tables = {oid for agent in after.agents.values() for oid in agent.grants} | {table.oid for table in triggers}
+    unprivileged.require_memberships(db, (agent.person for agent in after.agents.values()), tables)
     # A dry run does the work and takes it back, so that it finds every error. It takes none of the triggers' locks.
     try:
         with db.subtransaction():
@@ -61,8 +74,9 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
         db.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
     roles.set_members(db, "approvers", {role for role, _ in approvers})
     roles.set_members(db, "analysts", set(after.analysts))
+    roles.set_members(db, "operators", set(after.options.get("operators", ())))
     warnings += [str(gap) for gap in people.gaps(db)]
-    lifecycle.drop_idle_runners(db)
+    db.rows("SELECT countersign_private.drop_idle_runners()")
     for part in admin.parts:
         warnings += part.enact(db, after)
     for name, agent in after.agents.items():
@@ -70,7 +84,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
             agent.write_mode == "review" or any(g.gate for g in agent.grants.values())
         ):
             warnings.append(
-                f"{name} needs an approver, and the policy names none. Only a superuser can approve its proposals."
+                f"{name} needs an approver, and the policy names none. Only the administrator can approve its proposals."
             )
     return warnings
 
@@ -133,7 +147,7 @@ def _enact_agent(
 def _restore_login(db: Session, name: str, agent_id: int) -> None:
     """If someone has dropped the role."""
     if not db.value(
-        "SELECT true FROM countersign.agents a JOIN pg_authid r ON r.oid = a.login WHERE a.id = $1", agent_id
+        "SELECT true FROM countersign.agents a JOIN pg_roles r ON r.oid = a.login WHERE a.id = $1", agent_id
     ):
         login = roles.choose_login(db, name)
         roles.make_login(db, login)

@@ -1,11 +1,16 @@
 """Checks an installation, and names the fix for each thing that is wrong."""
 
+import dataclasses
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from countersign.admin import apply, exposure, lifecycle, people, replication
+from countersign.admin import apply, exposure, lifecycle, people, replication, unprivileged
 from countersign.admin.state import Administration
+from countersign.db.session import Querying, SessionError
 from countersign.policy.problems import AdminError
+
+_NO_MEMBERSHIP = "CS005"  # see sql/admin/memberships.sql
 
 
 class Finding(NamedTuple):
@@ -15,18 +20,50 @@ class Finding(NamedTuple):
 
 
 def examine(admin: Administration) -> dict[str, Any]:
-    found = {name: list(check(admin)) for name, check in _CHECKS.items()}
+    return _report({name: list(check(admin)) for name, check in _CHECKS.items()})
+
+
+def examine_for_operator(admin: Administration) -> dict[str, Any]:
+    """For the service host, where this runs with the operator's own rights. Each query goes through doctor_rows()."""
+    ask = "SELECT countersign.doctor_rows($1)::text"
+    found = _without_writing(admin, lambda query: json.loads(admin.db.value(ask, query)))
+    note = Finding(
+        "note", "Only the administrator can compare the policy with the catalog.", "Have them run the doctor."
+    )
+    return _report({name: found.get(name, [note]) for name in _CHECKS})
+
+
+def fixed_queries() -> list[str]:
+    """All that examine_for_operator sends. The installer lets doctor_rows() run these, and no others."""
+    queries: list[str] = []
+
+    def note(query: str) -> list[dict[str, Any]]:
+        queries.append(query)
+        return []
+
+    _without_writing(Administration(Querying(note), None, {}, []), note)
+    return queries
+
+
+def _without_writing(admin: Administration, ask: Callable[[str], list[dict[str, Any]]]) -> dict[str, list[Finding]]:
+    admin = dataclasses.replace(admin, db=Querying(ask))
+    return {name: list(check(admin)) for name, check in _CHECKS.items() if check is not _drift}
+
+
+def _report(found: dict[str, list[Finding]]) -> dict[str, Any]:
     checks = [{"name": name, "findings": [f._asdict() for f in findings]} for name, findings in found.items()]
     return {"ok": not any(f.level == "problem" for findings in found.values() for f in findings), "checks": checks}
 
 
 def _packages(admin: Administration) -> Iterator[Finding]:
-    return (Finding("problem", message, fix) for message, fix in admin.host.faults())
+    return (Finding("problem", message, fix) for message, fix in (admin.host.faults() if admin.host else ()))
 
 
 def _worker(admin: Administration) -> Iterator[Finding]:
+    yield from _service(admin) if admin.host is None else ()
     try:
-        lifecycle.probe_worker(admin, installed=True)
+        if admin.host:
+            lifecycle.probe_worker(admin, installed=True)
     except AdminError as error:
         yield Finding("problem", f"{error} {error.detail}", error.hint or "")
     for row in admin.db.rows(
@@ -39,37 +76,70 @@ def _worker(admin: Administration) -> Iterator[Finding]:
         )
 
 
+def _service(admin: Administration) -> Iterator[Finding]:
+    for row in admin.db.rows(
+        """SELECT EXISTS (SELECT FROM pg_roles WHERE rolname::text = worker AND rolcanlogin) AS has_login,
+                  EXISTS (SELECT FROM pg_stat_activity WHERE usename::text = worker) AS connected,
+                  current_setting('track_counts')::boolean AS counts
+           FROM countersign_private.role_name('worker') AS worker"""
+    ):
+        if not row["has_login"]:
+            yield Finding("problem", "The service has no login.", "agentctl install --service --new-service-url")
+        elif not row["connected"]:
+            yield Finding(
+                "note", "No service is connected, so no tool can be called.", "agentctl serve --dsn SERVICE_URL"
+            )
+        if not row["counts"]:
+            yield Finding("problem", "Without track_counts, uncaptured writes go unnoticed.", "Set it to on.")
+
+
+def _weaker_guards(admin: Administration) -> Iterator[Finding]:
+    if admin.host is None:
+        yield Finding(
+            "note",
+            "memory_mb does not bound an agent's statement in the server, and one that ignores a cancel keeps its priority.",
+            "Nothing can be done about that from outside the server. docs/security.md lists what is weaker.",
+        )
+    yield from (Finding("note", *guard) for guard in unprivileged.weaker_guards(admin.db))
+
+
 def _slots(admin: Administration) -> Iterator[Finding]:
-    (slots,) = admin.db.rows(
+    for slots in admin.db.rows(
         """SELECT current_setting('max_connections')::integer
                   - current_setting('superuser_reserved_connections')::integer
                   - coalesce(current_setting('reserved_connections', true)::integer, 0) AS total,
-                  (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'
+                  (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL AND usename IS NOT NULL
                    AND usename::text <> countersign_private.role_name('worker')
                    AND NOT EXISTS (SELECT FROM countersign.agents WHERE login = usesysid)) AS others,
-                  (SELECT 2 * coalesce(sum((limits->>'connections')::integer), 0) FROM countersign.agents
+                  (SELECT (CASE WHEN countersign.service() IS NULL THEN 2 ELSE 1 END) * coalesce(sum((limits->>'connections')::integer), 0) FROM countersign.agents
                    WHERE retired_at IS NULL AND key_created_at IS NOT NULL AND key_revoked_at IS NULL) AS agents"""
-    )
-    if slots["agents"] + slots["others"] > slots["total"]:
-        yield Finding(
-            "problem",
-            f"Agents and their workers may take {slots['agents']} connection slots. Of {slots['total']}, others "
-            f"use {slots['others']}.",
-            "Lower the limit `connections` in the policy, or raise max_connections.",
-        )
+    ):
+        if slots["agents"] + slots["others"] > slots["total"]:
+            yield Finding(
+                "problem",
+                f"Agents and their workers may take {slots['agents']} connection slots. Of {slots['total']}, others "
+                f"use {slots['others']}.",
+                "Lower the limit `connections` in the policy, or raise max_connections.",
+            )
 
 
 def _drift(admin: Administration) -> Iterator[Finding]:
     try:
-        result = apply.apply_policy(
-            admin, admin.db.value("SELECT policy_source FROM countersign.installation"), dry_run=True
-        )
+        with admin.db.subtransaction():
+            result = apply.apply_policy(
+                admin, admin.db.value("SELECT policy_source FROM countersign.installation"), dry_run=True
+            )
     except AdminError as error:
         yield Finding(
             "problem",
             f"The policy no longer fits the database: {error}",
             error.hint or "Correct the policy, and apply it.",
         )
+        return
+    except SessionError as error:
+        if error.state != _NO_MEMBERSHIP:
+            raise
+        yield Finding("problem", str(error), error.detail or "")
         return
     # Triggers that were kept for the sake of an undo do no harm.
     for level, tidying in (("problem", False), ("note", True)):
@@ -85,12 +155,12 @@ def _drift(admin: Administration) -> Iterator[Finding]:
         if warning not in told_elsewhere:
             yield Finding("note", warning, "Change the policy or the grants, unless that is meant.")
     for name in admin.db.column(
-        """SELECT a.name FROM countersign.agents a JOIN pg_authid person ON person.oid = a.person
+        """SELECT a.name FROM countersign.agents a JOIN pg_roles person ON person.oid = a.person
            WHERE a.retired_at IS NULL AND (
                NOT EXISTS (SELECT FROM pg_proc WHERE proname = ('run_as_person_' || a.id)::name
                            AND proowner = a.person AND prosecdef)
-               OR NOT EXISTS (SELECT FROM pg_authid WHERE rolname::text = countersign_private.role_name('lens', a.id)
-                              AND rolbypassrls = person.rolbypassrls))"""
+               OR NOT EXISTS (SELECT FROM pg_roles WHERE rolname::text = countersign_private.role_name('lens', a.id)
+                              AND (rolbypassrls = person.rolbypassrls OR countersign.service() IS NOT NULL)))"""
     ):
         yield Finding(
             "problem", f"The roles or the runner of {name} no longer match its person.", "Apply the policy again."
@@ -101,7 +171,7 @@ def _closed_tables(admin: Administration) -> Iterator[Finding]:
     for row in admin.db.rows(
         """SELECT a.name AS agent, s.relation::text AS name, entry->>'problem' AS problem
            FROM countersign.scope_tables s JOIN countersign.agents a ON a.id = s.agent_id
-           JOIN pg_authid person ON person.oid = a.person, countersign_private.scope_entry(a.id, s.relation) AS entry
+           JOIN pg_roles person ON person.oid = a.person, countersign_private.scope_entry(a.id, s.relation) AS entry
            WHERE entry->>'problem' IS NOT NULL ORDER BY 1, 2"""
     ):
         yield Finding(
@@ -123,10 +193,7 @@ def _keys(admin: Administration) -> Iterator[Finding]:
         yield Finding(
             "note", f"The key of {row['name']} is valid only until {row['at']}.", f"agentctl key create {row['name']}"
         )
-    for line in admin.db.column(
-        """SELECT line_number FROM pg_hba_file_rules WHERE auth_method = 'trust' AND 'all' = ANY (user_name)
-           AND database && ARRAY['all', current_database()::text]"""
-    ):
+    for line in admin.db.column("SELECT countersign_private.trusting_lines()"):
         yield Finding(
             "note",
             f"Line {line} of pg_hba.conf lets anyone who can connect log in as any role, with no key.",
@@ -161,6 +228,7 @@ def _replication(admin: Administration) -> Iterator[Finding]:
 _CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "server packages": _packages,
     "worker": _worker,
+    "strength of the guards": _weaker_guards,
     "connection slots": _slots,
     "policy and catalog": _drift,
     "closed tables": _closed_tables,

@@ -16,11 +16,12 @@ _LIKELY_SECRET = re.compile(
 )
 
 
-def draft_policy(admin: Administration, person: str | None, agent: str) -> dict[str, Any]:
+def draft_policy(admin: Administration, person: str | None = None, agent: str = "reader") -> dict[str, Any]:
     db = admin.db
     everything = tables = [r for r in catalog.load(db).values() if r.kind in "rp" and not r.parents]
     ranked = db.column(
-        """SELECT rolname::text FROM pg_authid r WHERE NOT rolsuper AND rolname !~ '^(pg|countersign)_'
+        """SELECT rolname::text FROM pg_roles r WHERE NOT countersign_private.is_administrator(oid)
+            AND rolname !~ '^(pg|countersign)_'
             AND ($1 IS NULL OR rolname::text = $1)
              AND NOT EXISTS (SELECT FROM countersign.agents WHERE login = r.oid)
            ORDER BY (SELECT count(*) FROM unnest($2::oid[]) AS t WHERE has_any_column_privilege(r.oid, t,

@@ -36,7 +36,7 @@ def public_creation(db: Session) -> list[str]:
 def login_grants(db: Session) -> list[str]:
     """Whatever has been given to an agent's login itself."""
     return db.column(
-        """SELECT fix FROM countersign.agents a JOIN pg_authid r ON r.oid = a.login, LATERAL (
+        """SELECT fix FROM countersign.agents a JOIN pg_roles r ON r.oid = a.login, LATERAL (
                SELECT format('REVOKE %s FROM %s;', roleid::regrole, a.login) FROM pg_auth_members
                WHERE member = r.oid AND roleid <> countersign_private.role_name('agents')::regrole
                UNION ALL

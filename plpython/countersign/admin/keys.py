@@ -1,4 +1,4 @@
-"""Creates and revokes keys. An agent's key is the password of its login."""
+"""Creates an agent's key, which is the password of its login. revoke_key is all SQL, so that it works anywhere."""
 
 import base64
 import hashlib
@@ -7,17 +7,21 @@ import secrets
 from typing import Any
 from urllib.parse import quote
 
-from countersign.admin import exposure, lifecycle
+from countersign.admin import exposure
 from countersign.admin.state import Administration
-from countersign.db.names import did_you_mean
 from countersign.db.quoting import identifier, literal
-from countersign.db.session import Session
 from countersign.policy.problems import AdminError
 
 
-def create_key(admin: Administration, agent: str, accept_public: bool, valid_for: str | None) -> dict[str, Any]:
+def create_key(
+    admin: Administration, agent: str, accept_public: bool = False, valid_for: str | None = None
+) -> dict[str, Any]:
     db = admin.db
-    found = _find(db, agent)
+    (found,) = db.rows(
+        "SELECT id, pg_get_userbyid(login)::text AS login, options->>'key_days' AS key_days"
+        " FROM countersign_private.key_holder($1)",
+        agent,
+    )
     revokes = exposure.public_revokes(db)
     if revokes and not accept_public:
         raise AdminError(
@@ -34,8 +38,10 @@ def create_key(admin: Administration, agent: str, accept_public: bool, valid_for
     if expires and db.value("SELECT $1::timestamptz <= now()", expires):
         raise AdminError("A key must be valid for some time.")
     key, login = secrets.token_urlsafe(32), found["login"]
+    # Some managed hosts refuse a password that is hashed already.
+    password = _verifier(key) if admin.host else key
     db.execute(
-        f"ALTER ROLE {identifier(login)} LOGIN PASSWORD {literal(_verifier(key))} VALID UNTIL "
+        f"ALTER ROLE {identifier(login)} LOGIN PASSWORD {literal(password)} VALID UNTIL "
         f"{literal(expires or 'infinity')}"
     )
     db.rows(
@@ -50,36 +56,6 @@ def create_key(admin: Administration, agent: str, accept_public: bool, valid_for
     (server,) = db.rows("SELECT current_database()::text AS database, current_setting('port') AS port")
     url = f"postgresql://{quote(login, safe='')}:{key}@127.0.0.1:{server['port']}/{quote(server['database'], safe='')}"
     return {"agent": agent, "login": login, "key": key, "url": url, "expires_at": expires}
-
-
-def revoke_key(admin: Administration, agent: str) -> dict[str, Any]:
-    """Open sessions stay, and each of their calls is a logged refusal."""
-    db = admin.db
-    found = _find(db, agent)
-    db.execute(f"ALTER ROLE {identifier(found['login'])} NOLOGIN PASSWORD NULL")
-    if db.rows(
-        "UPDATE countersign.agents SET key_revoked_at = now() WHERE id = $1 AND key_revoked_at IS NULL RETURNING id",
-        found["id"],
-    ):
-        db.rows("SELECT countersign_private.record_event('key', $1)", [f"revoke key of {agent}"])
-    return {"agent": agent, "key": "revoked"}
-
-
-def _find(db: Session, agent: str) -> dict[str, Any]:
-    db.rows("SELECT countersign_private.evict_lock_holders(coalesce($1, ''))", agent)
-    lifecycle.take_turn(db)
-    agents = {
-        row["name"]: row
-        for row in db.rows(
-            "SELECT id, name, pg_get_userbyid(login)::text AS login, options->>'key_days' AS key_days FROM "
-            "countersign.agents WHERE retired_at IS NULL"
-        )
-    }
-    if agent not in agents:
-        raise AdminError(
-            f"The policy has no agent {agent}.", did_you_mean(agent or "", agents) + "agentctl status lists the agents."
-        )
-    return agents[agent]
 
 
 def _verifier(password: str) -> str:

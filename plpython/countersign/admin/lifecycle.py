@@ -7,23 +7,13 @@ from countersign.admin import roles
 from countersign.admin.state import Administration
 from countersign.calls.admission import agent_named
 from countersign.db.errors import ServerError, Unavailable, WrongCredentials
-from countersign.db.session import Session
 from countersign.db.worker import Worker
 from countersign.policy.problems import AdminError
 
 
-def take_turn(db: Session) -> None:
-    """One administrator at a time. No call takes this lock, and unlike an advisory lock no agent can."""
-    db.execute("LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE")
-    if db.value("SELECT countersign_private.is_copy()"):
-        raise AdminError(
-            "This database is a copy, and its roles belong to the original.",
-            "Run agentctl install here to give it its own.",
-        )
-
-
 def probe_worker(admin: Administration, installed: bool = False) -> dict[str, Any]:
     """Connects as a call would. Until an install has committed, there is no entry point to try the secret on."""
+    assert admin.host is not None
     db, worker = admin.db, Worker(admin.host)
     try:
         worker.connect()
@@ -53,18 +43,4 @@ def refresh(admin: Administration) -> dict[str, Any]:
            WHERE pronamespace = 'countersign_private'::regnamespace AND proname ~ '^run_as_'"""
     )
     db.rows("SELECT countersign_private.rotate_usage('-infinity')")
-    return {}
-
-
-def drop_idle_runners(db: Session) -> dict[str, Any]:
-    """A runner keeps its person's role from being dropped, so a removed agent's goes once nothing is left to undo."""
-    for runner in db.column(
-        """SELECT f.oid::regproc::text FROM countersign.agents a
-           JOIN pg_proc f ON f.proname = ('run_as_person_' || a.id)::name
-               AND f.pronamespace = 'countersign_private'::regnamespace
-           WHERE a.retired_at IS NOT NULL AND NOT EXISTS (
-               SELECT FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
-               WHERE p.agent_id = a.id AND c.undone_at IS NULL AND c.erased_at IS NULL AND c.undo_until > now())"""
-    ):
-        db.execute(f"DROP FUNCTION {runner}")
     return {}

@@ -18,11 +18,10 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "apply_policy": apply.apply_policy,
     "draft_policy": draft.draft_policy,
     "create_key": keys.create_key,
-    "revoke_key": keys.revoke_key,
     "doctor": doctor.examine,
+    "doctor_for_operator": doctor.examine_for_operator,
     "probe_worker": lifecycle.probe_worker,
     "refresh": _refresh,
-    "drop_idle_runners": lambda admin: lifecycle.drop_idle_runners(admin.db),
 }
 
 

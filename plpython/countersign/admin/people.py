@@ -37,7 +37,7 @@ def _row_security(db: Session) -> Iterator[Gap]:
                   r.listed <> c.oid AS through_view, c.relrowsecurity AS enabled, guarded::regclass::text AS parent,
                   who.rolbypassrls OR who.rolsuper AS bypasses
            FROM reached r JOIN countersign.agents a ON a.id = r.agent JOIN pg_class c ON c.oid = r.relation
-           JOIN pg_authid who ON who.oid = r.reader, LATERAL (
+           JOIN pg_roles who ON who.oid = r.reader, LATERAL (
                SELECT min(oid) FROM pg_class
                WHERE oid = ANY (countersign_private.lineage(c.oid)) AND relrowsecurity) AS found (guarded)
            WHERE guarded IS NOT NULL AND (NOT c.relrowsecurity OR who.rolbypassrls OR who.rolsuper
@@ -65,7 +65,7 @@ def _expired(db: Session) -> Iterator[Gap]:
     """VALID UNTIL ends a password, and an agent never uses its person's."""
     for row in db.rows(
         """SELECT a.name, a.person::text, p.rolvaliduntil::timestamptz(0)::text AS at
-           FROM countersign.agents a JOIN pg_authid p ON p.oid = a.person
+           FROM countersign.agents a JOIN pg_roles p ON p.oid = a.person
            WHERE a.retired_at IS NULL AND a.key_revoked_at IS NULL AND p.rolvaliduntil < now() ORDER BY 1"""
     ):
         yield Gap(
@@ -75,13 +75,13 @@ def _expired(db: Session) -> Iterator[Gap]:
 
 
 def _without_their_rights(db: Session) -> Iterator[Gap]:
-    """Approvers and analysts get their rights through a group, so a role that inherits nothing has none."""
+    """Approvers, analysts and operators get their rights through a group, so a role that inherits nothing has none."""
     for row in db.rows(
         """SELECT DISTINCT m.member::regrole::text AS name, m.roleid::regrole::text AS holder, purpose,
                   current_setting('server_version_num')::integer >= 160000 AS by_grant
-           FROM unnest('{approvers, analysts}'::text[]) AS purpose
+           FROM unnest('{approvers, analysts, operators}'::text[]) AS purpose
            JOIN pg_auth_members m ON m.roleid = countersign_private.role_name(purpose)::regrole
-           WHERE NOT pg_has_role(m.member, m.roleid, 'USAGE') ORDER BY 1, 2"""
+           WHERE NOT pg_has_role(m.member, m.roleid, 'USAGE') AND NOT m.admin_option ORDER BY 1, 2"""
     ):
         yield Gap(
             f"{row['name']} is listed under {row['purpose']}, but is NOINHERIT, and so has none of their rights.",

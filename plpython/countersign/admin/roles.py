@@ -15,7 +15,7 @@ def name(db: Session, purpose: str, agent_id: int | None = None) -> str:
 
 
 def oid(db: Session, role: str) -> int | None:
-    found: int | None = db.value("SELECT oid::bigint FROM pg_authid WHERE rolname::text = $1", role)
+    found: int | None = db.value("SELECT oid::bigint FROM pg_roles WHERE rolname::text = $1", role)
     return found
 
 
@@ -42,36 +42,49 @@ def make_login(db: Session, login: str) -> None:
     drop(db, login)
     role = identifier(login)
     db.execute(f"CREATE ROLE {role} NOLOGIN; COMMENT ON ROLE {role} IS {literal(LOGIN_COMMENT)}")
+    _join(db, login)
+
+
+def _join(db: Session, *roles: str) -> None:
+    db.rows("SELECT countersign_private.join_role(name) FROM unnest($1) AS name", list(roles))
 
 
 def equip(db: Session, agent_id: int) -> None:
     """Gives an agent its roles, runners and settings. Safe to repeat."""
     (agent,) = db.rows(
         """SELECT login::text, person::text, r.rolbypassrls, (limits->>'connections')::integer AS connections,
-                  limits->>'temp_file_mb' AS temp_file_mb, quote_ident(current_database()) AS database
-           FROM countersign.agents a JOIN pg_authid r ON r.oid = a.person WHERE id = $1""",
+                  limits->>'temp_file_mb' AS temp_file_mb, quote_ident(current_database()) AS database,
+                  has_parameter_privilege('temp_file_limit', 'SET') AS may_limit_files,
+                  (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) AS by_superuser
+           FROM countersign.agents a JOIN pg_roles r ON r.oid = a.person WHERE id = $1""",
         agent_id,
     )
     login, database = agent["login"], agent["database"]
     scope, lens = name(db, "scope", agent_id), name(db, "lens", agent_id)
     # With BYPASSRLS, the check needs no rights on the tables that policies name. The scope role never reads a row.
-    db.rows("SELECT countersign_private.ensure_role($1, 'BYPASSRLS')", scope)
+    # unprivileged.py makes up for it where there is no superuser to give it.
+    db.rows("SELECT countersign_private.ensure_role($1, $2)", scope, "BYPASSRLS" * agent["by_superuser"])
     db.rows(
         "SELECT countersign_private.ensure_role($1), countersign_private.ensure_role($2)",
         lens,
         name(db, "filtered", agent_id),
     )
+    _join(db, scope, lens)
     db.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_scope_{agent_id}", scope)
     db.rows("SELECT countersign_private.make_runner($1, $2::regrole)", f"run_as_person_{agent_id}", agent["person"])
     db.execute(
-        f"""ALTER ROLE {lens} {"BYPASSRLS" if agent["rolbypassrls"] else "NOBYPASSRLS"};
-            GRANT {agent["person"]} TO {lens};
+        f"""GRANT {agent["person"]} TO {lens};
             GRANT {name(db, "agents")} TO {login};
             ALTER ROLE {login} CONNECTION LIMIT {agent["connections"]};
-            ALTER ROLE {login} SET temp_file_limit = '{agent["temp_file_mb"]}MB';
             ALTER ROLE {login} SET idle_in_transaction_session_timeout = '5min';
             ALTER ROLE {login} IN DATABASE {database} SET search_path = countersign, public"""
     )
+    if agent["by_superuser"]:
+        db.execute(f"ALTER ROLE {lens} {'BYPASSRLS' if agent['rolbypassrls'] else 'NOBYPASSRLS'}")
+    if agent["may_limit_files"]:
+        db.execute(f"ALTER ROLE {login} SET temp_file_limit = '{agent['temp_file_mb']}MB'")
+    if oid(db, lenses := name(db, "lenses")):
+        db.execute(f"GRANT {lenses} TO {lens}")
 
 
 def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | None) -> None:
@@ -115,13 +128,15 @@ def grant_surroundings(db: Session, agent_id: int) -> None:
            FROM pg_namespace n, countersign.agents a
            WHERE a.id = $1 AND countersign_private.is_application_schema(n.nspname)
              AND has_schema_privilege(a.person, n.oid, 'USAGE') AND NOT has_schema_privilege($2, n.oid, 'USAGE')
+             AND has_schema_privilege(n.oid, 'USAGE WITH GRANT OPTION')
            UNION ALL
            SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I', f.oid::regprocedure, $2)
            FROM pg_proc f JOIN pg_namespace n ON n.oid = f.pronamespace, countersign.agents a
            WHERE a.id = $1 AND f.proacl IS NOT NULL AND f.prokind <> 'p'
              AND countersign_private.is_application_schema(n.nspname)
              AND has_function_privilege(a.person, f.oid, 'EXECUTE')
-             AND NOT has_function_privilege($2, f.oid, 'EXECUTE')""",
+             AND NOT has_function_privilege($2, f.oid, 'EXECUTE')
+             AND has_function_privilege(f.oid, 'EXECUTE WITH GRANT OPTION')""",
         agent_id,
         name(db, "scope", agent_id),
     ):
@@ -144,6 +159,7 @@ def strip(db: Session, agent_id: int) -> None:
 def drop(db: Session, role: str) -> None:
     if oid(db, role) is None:
         return
+    _join(db, role)
     try:
         with db.subtransaction():
             db.execute(f"DROP OWNED BY {identifier(role)}; DROP ROLE {identifier(role)}")
@@ -157,7 +173,9 @@ def drop(db: Session, role: str) -> None:
 def members(db: Session, group: str) -> set[str]:
     return set(
         db.column(
-            "SELECT pg_get_userbyid(member)::text FROM pg_auth_members WHERE roleid = $1::regrole", name(db, group)
+            # From PostgreSQL 16 on, whoever creates a role is given ADMIN on it, and no more.
+            "SELECT pg_get_userbyid(member)::text FROM pg_auth_members WHERE roleid = $1::regrole AND NOT admin_option",
+            name(db, group),
         )
     )
 

@@ -61,7 +61,7 @@ class Administration:
     """What every administrative operation is given."""
 
     db: Session
-    host: Host
+    host: Host | None
     limits: Mapping[str, Limit]
     parts: Sequence[PolicyPart]
 
@@ -76,7 +76,7 @@ class Administration:
 def current(db: Session, relations: dict[int, Relation]) -> State:
     def approvers(agent_id: int | None) -> list[str]:
         return db.column(
-            "SELECT r.rolname::text FROM countersign.approvers a JOIN pg_authid r ON r.oid = a.approver"
+            "SELECT r.rolname::text FROM countersign.approvers a JOIN pg_roles r ON r.oid = a.approver"
             ' WHERE agent_id IS NOT DISTINCT FROM $1::bigint ORDER BY r.rolname COLLATE "C"',
             agent_id,
         )

@@ -31,6 +31,8 @@ def state_of(admin: Administration, policy: Policy, relations: dict[int, Relatio
         "emails": {name: person.email for name, person in policy.people.items()},
         "usage_days": policy.usage_days,
     }
+    if policy.operators:
+        options["operators"] = existing_roles(resolver, policy.operators, "operators")
     approvers = existing_roles(resolver, policy.approvers, "approvers")
     analysts = existing_roles(resolver, policy.analysts, "analysts")
     state = State({name: _agent(admin, resolver, name) for name in policy.agents}, approvers, analysts, options)
@@ -44,9 +46,9 @@ def state_of(admin: Administration, policy: Policy, relations: dict[int, Relatio
 def _agent(admin: Administration, resolver: Resolver, name: str) -> AgentState:
     policy, agent = resolver.policy, resolver.policy.agents[name]
     existing_roles(resolver, [agent.person], "agents", name, "person")
-    if admin.db.value("SELECT pg_has_role($1::name, 10::oid, 'USAGE')", agent.person):
+    if admin.db.value("SELECT countersign_private.is_administrator(quote_ident($1)::regrole)", agent.person):
         raise AdminError(
-            f"{where('agents', name, 'person')}: {agent.person} is a superuser, or inherits from the first one.",
+            f"{where('agents', name, 'person')}: {agent.person} is a superuser, or can act as the administrator.",
             "An agent's person must be an ordinary role.",
         )
     options = {
@@ -70,7 +72,7 @@ def existing_roles(resolver: Resolver, names: Iterable[str], *path: str) -> list
         if name in resolver.policy.agents or roles.is_agent_login(db, name):
             raise AdminError(f"{where(*path)}: {name} is an agent.", "Name a person's role.")
         if roles.oid(db, name) is None or name.startswith(("pg_", "countersign_")):
-            known = db.column("SELECT rolname::text FROM pg_authid WHERE rolname !~ '^(pg|countersign)_'")
+            known = db.column("SELECT rolname::text FROM pg_roles WHERE rolname !~ '^(pg|countersign)_'")
             raise AdminError(
                 f"{where(*path)}: there is no role {name}.",
                 did_you_mean(name, known) + "Countersign uses existing roles, and makes none for people.",

@@ -3,19 +3,61 @@
 import json
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
 
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Argument, Tool
+from countersign.db.names import did_you_mean
 from countersign.policy import limits
 
 _READERS: dict[str, Callable[[str], Any]] = {"bigint": int, "boolean": "true".__eq__, "text[]": json.loads}
+_JSON_FORMS: dict[str, Any] = {
+    "bigint": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    "boolean": bool,
+    "text[]": list[str],
+    "jsonb": msgspec.Raw,
+}
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
-def read(tool: Tool, given: Mapping[str, bytes | None]) -> list[Any]:
-    for name in given.keys() - {argument.name for argument in tool.arguments}:
-        raise Refusal("invalid_argument", f"{tool.name} has no argument {name}.", "list_tools shows its arguments.")
-    return [_read(argument, given.get(argument.name)) for argument in tool.arguments]
+def read(tool: Tool, given: Mapping[str, object]) -> list[Any]:
+    """A value is either the bytes of its text form, which SQL has checked against its type, or a JSON value."""
+    known = [argument.name for argument in tool.arguments]
+    for name in given.keys() - known if tool.description else ():
+        hint = did_you_mean(name[:100], known) + f"It takes {', '.join(known) or 'none'}."
+        raise Refusal("invalid_argument", f"{tool.name} has no argument {ascii(name[:100])[1:-1]}.", hint)
+    return [_read(argument, _of_its_type(argument, given.get(argument.name))) for argument in tool.arguments]
+
+
+def as_bytes(value: object) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    try:
+        return value.encode(errors="surrogatepass") if isinstance(value, str) else _ENCODER.encode(value)
+    except UnicodeEncodeError:
+        return b"\xff"  # it holds half of a surrogate pair, and will be refused as not valid
+
+
+def _of_its_type(argument: Argument, value: object) -> bytes | None:
+    text = as_bytes(value)
+    if text is None or isinstance(value, bytes):
+        return text
+    try:
+        if b"\0" in text or (argument.type in ("jsonb", "text[]") and b"\\u0000" in text.replace(b"\\\\", b"")):
+            raise Refusal("invalid_argument", f"{argument.name} holds a NUL character.", "Leave it out.")
+        if argument.type == "timestamptz":
+            datetime.fromisoformat(msgspec.convert(value, str))
+        elif argument.type == "text":
+            msgspec.convert(value, str)
+        else:
+            return _ENCODER.encode(msgspec.json.decode(text, type=_JSON_FORMS[argument.type]))
+    except (ValueError, msgspec.MsgspecError):
+        hint = f"Give it: {argument.description}"
+        raise Refusal("invalid_argument", f"{argument.name} is not a valid {argument.type}.", hint) from None
+    return text
 
 
 def _read(argument: Argument, value: bytes | None) -> Any:

@@ -60,3 +60,11 @@ TOOLS = [
         "`agent`, `person`, `write`, `limits`, `budget_left`, `resets_at`, `functions`, `instructions`",
     ),
 ]
+
+
+def unknown_tool(call: Call) -> Reply:
+    raise Refusal("not_found", "There is no tool of that name.", "list_tools shows what you may use.")
+
+
+# Stands in for a name that is not in the registry, so that such a call is logged like any other.
+UNKNOWN = Tool(unknown_tool, EVERYONE, "", "")

@@ -1,22 +1,24 @@
 """The administrator's own session. Unlike a call, administration works in its caller's transaction."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 LOCK_NOT_AVAILABLE = "55P03"
+PARAMETER_TYPES = {str: "text", bool: "boolean", int: "bigint", list: "text[]", type(None): "text"}
 
 
 class SessionError(Exception):
-    def __init__(self, message: str, state: str | None) -> None:
+    def __init__(self, message: str, state: str | None, detail: str | None = None) -> None:
         super().__init__(message)
-        self.state = state
+        self.state, self.detail = state, detail
 
 
 class Session(ABC):
     @abstractmethod
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
-        """Runs one statement. Its parameters are $1, $2 and so on: text, boolean, bigint or text[]."""
+        """Runs one statement. Its parameters are $1, $2 and so on."""
 
     @abstractmethod
     def execute(self, sql: str) -> None:
@@ -31,3 +33,20 @@ class Session(ABC):
 
     def value(self, sql: str, *parameters: Any) -> Any:
         return next(iter(self.column(sql, *parameters)), None)
+
+
+class Querying(Session):
+    """One that can only hand queries without parameters to a function."""
+
+    def __init__(self, ask: Callable[[str], list[dict[str, Any]]]) -> None:
+        self._ask = ask
+
+    def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        assert not parameters
+        return self._ask(sql)
+
+    def execute(self, sql: str) -> None:
+        raise TypeError("this session only reads")
+
+    def subtransaction(self) -> AbstractContextManager[object]:
+        raise TypeError("this session only reads")

@@ -38,6 +38,10 @@ def use_runner(
 
 
 @entry_point
+def holds_up_application(worker_pid: int) -> bool: ...
+
+
+@entry_point
 def end_if_idle(milliseconds: int) -> None: ...
 
 

@@ -60,6 +60,7 @@ class PersonSection(Section, frozen=True):
 class Policy(Section, frozen=True):
     approvers: list[str] = []
     analysts: list[str] = []
+    operators: list[str] = []
     self_approval: bool = True
     instructions: str | None = None
     hide: list[str] = []

@@ -1,10 +1,9 @@
 """Parses SQL into a tree of plain dictionaries, without ever recursing on what an agent sent."""
 
-import contextlib
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -26,9 +25,8 @@ class SyntaxRefusal(Refusal):
 
 def parse(sql: str) -> list[tuple[Node, int, int]]:
     """Each statement's tree, with its first byte and the byte after its last."""
-    with _parser() as parser:
-        # Not parse_sql(), which recurses in C without a guard and can overflow the server's stack.
-        text = parser.parse_sql_json(sql)
+    # Not parse_sql(), which recurses in C without a guard and can overflow the server's stack.
+    text: str = _result("parse_sql_json", sql)
     deepest = 2 * MAX_DEPTH + 10
     if text.count("{") + text.count("[") > deepest:
         depths = itertools.accumulate(map(_STEP.__getitem__, _NOT_BRACKETS.sub("", text)))
@@ -42,26 +40,42 @@ def parse(sql: str) -> list[tuple[Node, int, int]]:
 
 
 def scan(sql: str) -> list[Any]:
-    with _parser() as parser:
-        return list(parser.scan(sql))
+    return list(_result("scan", sql))
 
 
-@contextlib.contextmanager
-def _parser() -> Iterator[Any]:
+class Attempt(NamedTuple):
+    """How a call of pglast ended, as plain data that can pass between processes."""
+
+    result: Any = None
+    failure: Literal["syntax", "unicode", "collapse"] | None = None
+
+
+def attempt_here(function: str, sql: str) -> Attempt:
     # Imported late, because agentctl reads the registry, and with it this module, without having pglast.
     from pglast import parser
 
     try:
-        yield parser
+        return Attempt(getattr(parser, function)(sql))
     except parser.ParseError as error:
         # pglast gives no code for an error. Its messages are built in, and never translated.
-        if "stack depth" in str(error) or "memory exhausted" in str(error):
-            raise _too_deep() from None
-        raise SyntaxRefusal(str(error), error.args[1]) from None
+        too_deep = "stack depth" in str(error) or "memory exhausted" in str(error)
+        return Attempt((str(error), error.args[1]), "collapse" if too_deep else "syntax")
     except UnicodeError:
-        raise Refusal(
-            "invalid_sql", "The SQL has an escape that is not valid Unicode.", "Write the character itself."
-        ) from None
+        return Attempt(failure="unicode")
+
+
+attempt: Callable[[str, str], Attempt] = attempt_here  # the service host puts other processes in its place
+
+
+def _result(function: str, sql: str) -> Any:
+    result, failure = attempt(function, sql)
+    if failure == "syntax":
+        raise SyntaxRefusal(*result)
+    if failure == "unicode":
+        raise Refusal("invalid_sql", "The SQL has an escape that is not valid Unicode.", "Write the character itself.")
+    if failure:
+        raise _too_deep()
+    return result
 
 
 def unwrap(node: Node | None) -> tuple[str, Node]:
@@ -89,6 +103,6 @@ def descendants(tree: Any, kind: str) -> Iterator[Node]:
 def _too_deep() -> Refusal:
     return Refusal(
         "too_large",
-        f"The SQL is nested more than {MAX_DEPTH} levels deep.",
+        f"The SQL is too much for the parser, or is nested more than {MAX_DEPTH} levels deep.",
         "Flatten it, for instance with IN or VALUES.",
     )

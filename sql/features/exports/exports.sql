@@ -68,7 +68,7 @@ BEGIN
     FROM countersign.export_files e JOIN countersign.agents a ON a.id = e.agent_id
     WHERE e.token_hash = sha256(convert_to(left(token, 100), 'UTF8'))
       AND (countersign_private.may_decide(session_user, a.id)
-           OR EXISTS (SELECT FROM pg_authid WHERE oid = a.person AND rolname = session_user));
+           OR EXISTS (SELECT FROM pg_roles WHERE oid = a.person AND rolname = session_user));
     IF NOT FOUND OR countersign_private.is_copy() THEN
         trouble := 'There is no export at this link for you.';
     ELSE
@@ -101,7 +101,7 @@ COMMENT ON FUNCTION countersign.download_export(text, boolean) IS
 
 CREATE OR REPLACE FUNCTION countersign.is_person() RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (SELECT FROM countersign.agents a JOIN pg_authid r ON r.oid = a.person
+    SELECT EXISTS (SELECT FROM countersign.agents a JOIN pg_roles r ON r.oid = a.person
                    WHERE r.rolname = session_user AND a.retired_at IS NULL)
 $$;
 COMMENT ON FUNCTION countersign.is_person IS 'Whether some agent acts for the caller, who may then have links to open.';

@@ -69,7 +69,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION countersign.claim_message(channels text[]) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     d countersign.deliveries;
     quiet bigint[];
@@ -112,7 +112,7 @@ COMMENT ON FUNCTION countersign.claim_message IS
 
 CREATE OR REPLACE FUNCTION countersign.report_delivery(
     message_id uuid, attempt integer, outcome text, note text DEFAULT NULL, retry_seconds integer DEFAULT NULL
-) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS jsonb LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     was countersign.delivery_state;

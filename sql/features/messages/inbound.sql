@@ -11,26 +11,21 @@ BEGIN
     RETURN QUERY SELECT contact FROM countersign.opt_outs WHERE contact = ANY (wanted) OR spellings @> ARRAY[wanted[1]];
 END $$;
 
-CREATE OR REPLACE FUNCTION countersign_private.read_inbound(sender bytea, body bytea, region text) RETURNS jsonb
-LANGUAGE plpython3u SET search_path = pg_catalog, pg_temp AS $$
-if "inbound" not in SD:
-    SD["inbound"] = {{load}}("features.messages.inbound")
-return SD["inbound"].read(sender, body, region)
+-- Whether the caller may report replies, and the region in which to read their numbers. An agent's person may be the
+-- application's role, and its writes may fire a trigger that reports one. The session is then the worker's.
+CREATE OR REPLACE FUNCTION countersign_private.inbound_terms(caller name) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_array(
+        caller <> '{{prefix}}_worker' AND NOT EXISTS (SELECT FROM countersign.agents WHERE login = who)
+        AND (caller = session_user  -- EXECUTE has been checked already
+             OR countersign_private.is_administrator(who) OR pg_has_role(who, '{{prefix}}_inbound', 'USAGE')) IS TRUE,
+        options->'messaging'->>'phone_region')
+    FROM countersign.installation, to_regrole(quote_ident(caller)) AS who
 $$;
 
-CREATE OR REPLACE FUNCTION countersign.record_inbound(sender text, text text) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    said jsonb;
+CREATE OR REPLACE FUNCTION countersign_private.apply_inbound(said jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- An agent's person may be the application's role, and its writes may fire a trigger that calls this.
-    IF session_user = countersign_private.role_name('worker')
-       OR EXISTS (SELECT FROM countersign.agents WHERE login = to_regrole(quote_ident(session_user))) THEN
-        RAISE insufficient_privilege USING MESSAGE = 'record_inbound is for the application, and never for an agent';
-    END IF;
-    said := countersign_private.read_inbound(
-        countersign_private.argument(left(sender, 1000)), countersign_private.argument(left(text, 10000)),
-        (SELECT options->'messaging'->>'phone_region' FROM countersign.installation));
     IF said->>'action' = 'stop' THEN
         INSERT INTO countersign.opt_outs AS o (contact, spellings)
         VALUES (said->>'contact', ARRAY(SELECT jsonb_array_elements_text(said->'spellings')))
@@ -40,6 +35,19 @@ BEGIN
         DELETE FROM countersign.opt_outs WHERE contact = ANY (ARRAY(SELECT countersign_private.opt_outs_of(said->'spellings')));
     END IF;
     RETURN said - 'spellings';
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.record_inbound(sender text, text text) RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    terms jsonb := countersign_private.inbound_terms(session_user);
+BEGIN
+    PERFORM countersign_private.require_python('Send it to the service: POST /v1/tools/record_inbound.');
+    IF NOT (terms->0)::boolean THEN
+        RAISE insufficient_privilege USING MESSAGE = 'record_inbound is for the application, and never for an agent';
+    END IF;
+    RETURN countersign_private.apply_inbound(countersign_private.read_inbound(
+        countersign_private.argument(left(sender, 1000)), countersign_private.argument(left(text, 10000)), terms->>1));
 END $$;
 COMMENT ON FUNCTION countersign.record_inbound IS
     'Applies STOP, UNSUBSCRIBE or START from an email address or a phone number, for all agents. The text is not kept.';

@@ -53,7 +53,7 @@ BEGIN
     RETURN to_json(ARRAY(
         SELECT json_build_object('task_id', t.id, 'role', r.rolname, 'title', title, 'action', action,
                                  'arguments', arguments, 'opened_at', opened_at)
-        FROM countersign.task_records t JOIN pg_authid r ON r.oid = t.assignee
+        FROM countersign.task_records t JOIN pg_roles r ON r.oid = t.assignee
         WHERE state = 'open' AND (wanted IS NULL OR t.id = wanted) AND pg_has_role(person, r.oid, 'USAGE')
         ORDER BY opened_at LIMIT most));
 END $$;

@@ -59,7 +59,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE next_due IS NOT NULL
     ON CONFLICT (query_id) DO NOTHING;
     -- A run under way holds the schedule and needs the definition, which is locked here. Waiting for it would be a
-    -- deadlock that PostgreSQL can't see, since the run spans two connections. So run_due sets the next time instead.
+    -- deadlock that PostgreSQL can't see, since the run spans two connections. So end_due sets the next time instead.
     UPDATE countersign.query_schedules SET due_at = next_due
     WHERE query_id = (SELECT query_id FROM countersign.query_schedules
                       WHERE query_id = query AND next_due IS NOT NULL FOR UPDATE SKIP LOCKED);

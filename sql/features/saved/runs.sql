@@ -1,12 +1,5 @@
 -- Runs of automations and pipelines: when they are due, and what is kept of them.
 
-CREATE OR REPLACE FUNCTION countersign_private.next_run(schedule text, time_zone text) RETURNS timestamptz
-LANGUAGE plpython3u SET search_path = pg_catalog, pg_temp AS $$
-if "schedule" not in SD:
-    SD["schedule"] = {{load}}("features.saved.schedule")
-return SD["schedule"].next_run(schedule, time_zone)
-$$;
-
 -- Null if that due time has had its run.
 CREATE OR REPLACE FUNCTION countersign_private.record_run(
     query jsonb, revision bigint, statement text, due timestamptz, tables_read jsonb, answer jsonb, refusal jsonb
@@ -57,39 +50,69 @@ BEGIN
     EXECUTE format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', target::regclass);
 END $$;
 
-CREATE OR REPLACE FUNCTION countersign.run_due() RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    due record;
-    reply jsonb;
-    latest jsonb;
-    run countersign.query_run_records;
-BEGIN
-    SELECT q.id, q.name, q.published, to_jsonb(q) AS query, s.due_at, a.name AS agent, a.login, a.revision INTO due
+-- Locks the schedule that has been due the longest. The run commits on a connection of its own, so if this transaction
+-- was lost after that, the run is there already.
+CREATE OR REPLACE FUNCTION countersign_private.take_due() RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object(
+        'query', to_jsonb(q), 'due_at', s.due_at, 'agent', a.name, 'login', pg_get_userbyid(a.login), 'revision', a.revision,
+        'has_run', EXISTS (SELECT FROM countersign.query_run_records r WHERE r.query_id = q.id AND r.due_at = s.due_at))
     FROM countersign.query_schedules s JOIN countersign.query_definitions q ON q.id = s.query_id
     JOIN countersign.agents a ON a.id = q.agent_id
     WHERE q.switched_on AND s.due_at <= clock_timestamp() AND a.retired_at IS NULL
-    ORDER BY s.due_at LIMIT 1 FOR UPDATE OF s SKIP LOCKED;
-    IF NOT FOUND THEN
+    ORDER BY s.due_at LIMIT 1 FOR UPDATE OF s SKIP LOCKED
+$$;
+
+-- The schedule and its time zone as they are after the run. A version that was published during the run has left it to
+-- end_due to set its next time; see switch_query.
+CREATE OR REPLACE FUNCTION countersign_private.hold_schedule(query bigint) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_array(published->'schedule', published->'time_zone') FROM countersign.query_definitions
+    WHERE id = query FOR SHARE
+$$;
+
+-- `next_due` is counted from now, so that times which were missed are made up by this one run.
+CREATE OR REPLACE FUNCTION countersign_private.end_due(due jsonb, refusal jsonb, next_due timestamptz) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    query jsonb := due->'query';
+    was_due timestamptz := due->>'due_at';
+    run countersign.query_run_records;
+BEGIN
+    IF refusal IS NOT NULL THEN
+        PERFORM countersign_private.record_run(query, (due->>'revision')::bigint, query->'published'->>'sql', was_due, '{}',
+                                               NULL, refusal);
+    END IF;
+    UPDATE countersign.query_schedules SET due_at = next_due WHERE query_id = (query->>'id')::bigint;
+    SELECT * INTO run FROM countersign.query_run_records WHERE query_id = (query->>'id')::bigint AND due_at = was_due;
+    -- The message may quote a row, and an operator reads none.
+    IF session_user <> '{{prefix}}_worker' AND NOT countersign_private.is_administrator(quote_ident(session_user)::regrole) THEN
+        run.error := CASE WHEN run.error IS NOT NULL THEN jsonb_build_object(
+            'code', run.error->'code', 'message', run.error->'code', 'hint', 'An approver can read it in query_runs.') END;
+    END IF;
+    RETURN jsonb_build_object('ok', true, 'ran', jsonb_build_object(
+        'run_id', run.id, 'agent', due->'agent', 'name', query->'name', 'kind', query->'published'->'kind',
+        'ok', run.error IS NULL, 'row_count', run.result->'row_count', 'error', run.error));
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign.run_due() RETURNS jsonb
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    due jsonb := countersign_private.take_due();
+    reply jsonb;
+    latest jsonb;
+BEGIN
+    IF due IS NULL THEN
         RETURN '{"ok": true, "ran": null}';
     END IF;
-    -- The door commits on a connection of its own. If this transaction was lost after that, the run is there already.
-    IF NOT EXISTS (SELECT FROM countersign.query_run_records WHERE query_id = due.id AND due_at = due.due_at) THEN
-        reply := countersign_private.door('run_scheduled', countersign_private.argument(pg_get_userbyid(due.login)),
-                                          ARRAY[countersign_private.argument(due.name)]);
+    PERFORM countersign_private.require_python('agentctl serve runs the schedules.');
+    IF NOT (due->'has_run')::boolean THEN
+        reply := countersign_private.door('run_scheduled', countersign_private.argument(due->>'login'),
+                                          ARRAY[countersign_private.argument(due->'query'->>'name')]);
     END IF;
-    IF reply ? 'error' THEN
-        PERFORM countersign_private.record_run(due.query, due.revision, due.published->>'sql', due.due_at, '{}', NULL, reply->'error');
-    END IF;
-    -- A version that was published during the run has left its next time to this. See switch_query.
-    SELECT published INTO latest FROM countersign.query_definitions WHERE id = due.id FOR SHARE;
-    -- From now, so that times which were missed are made up by this one run.
-    UPDATE countersign.query_schedules SET due_at = countersign_private.next_run(latest->>'schedule', latest->>'time_zone')
-    WHERE query_id = due.id AND latest->>'schedule' IS NOT NULL;
-    SELECT * INTO run FROM countersign.query_run_records WHERE query_id = due.id AND due_at = due.due_at;
-    RETURN jsonb_build_object('ok', true, 'ran', jsonb_build_object(
-        'run_id', run.id, 'agent', due.agent, 'name', due.name, 'kind', due.published->'kind',
-        'ok', run.error IS NULL, 'row_count', run.result->'row_count', 'error', run.error));
+    latest := countersign_private.hold_schedule((due->'query'->>'id')::bigint);
+    RETURN countersign_private.end_due(due, reply->'error', CASE WHEN latest->>0 IS NOT NULL
+                                       THEN countersign_private.next_run(latest->>0, latest->>1) END);
 END $$;
 COMMENT ON FUNCTION countersign.run_due IS
     'Runs the automation or pipeline that has been due the longest, as its agent. Call it until `ran` is null.';

@@ -2,7 +2,7 @@
 
 from countersign.calls.tools import Access, Argument, Tool
 from countersign.features.feature import Feature
-from countersign.features.messages import drafts, kind, policy, tracking
+from countersign.features.messages import drafts, jobs, kind, policy, tracking
 from countersign.proposals.decide import if_agent_confirms
 
 _MESSAGE_ID = Argument("message_id", "The id that draft_message returned.")
@@ -57,6 +57,7 @@ MESSAGES = Feature(
     kinds=[kind.Sending],
     limits=[kind.SENDS],
     policy=policy.PART,
+    jobs=jobs.JOBS,
     upkeep="maintain_messages",
     erasure="forget_delivery",
 )

@@ -2,7 +2,7 @@
 
 from countersign.calls.tools import Access, Argument, Tool
 from countersign.features.feature import Feature
-from countersign.features.saved import controls, drafts, kind, policy, runs
+from countersign.features.saved import controls, drafts, jobs, kind, policy, runs
 from countersign.policy import limits
 
 _OPTION = "saved_queries"
@@ -122,5 +122,11 @@ _TOOLS = [
 ]
 
 SAVED = Feature(
-    "saved", _TOOLS, kinds=[kind.Publication], policy=policy.PART, upkeep="maintain_saved_queries", erasure="forget_run"
+    "saved",
+    _TOOLS,
+    kinds=[kind.Publication],
+    policy=policy.PART,
+    jobs={"run_due": jobs.run_due},
+    upkeep="maintain_saved_queries",
+    erasure="forget_run",
 )

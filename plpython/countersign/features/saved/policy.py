@@ -35,7 +35,7 @@ def _extend(state: State, resolver: Resolver) -> None:
 
 def _enact(db: Session, state: State) -> list[str]:
     return [
-        f"{name} has saved queries, and the policy names no approver. Only a superuser can publish them."
+        f"{name} has saved queries, and the policy names no approver. Only the administrator can publish them."
         for name, agent in state.agents.items()
         if "saved_queries" in agent.options and not (state.approvers or agent.approvers)
     ]

@@ -4,14 +4,14 @@ import json
 
 import msgspec
 
+from countersign import engine
 from countersign.db.errors import Interrupted
 from countersign.db.session import SessionError
-from countersign.engine import Engine
 from countersign.hosts.plpython.host import Backend
 from countersign.registry import REGISTRY
 
 _backend = Backend()
-_engine = Engine(_backend)
+_engine = engine.Engine(_backend)
 
 
 def answer(tool: str, caller: bytes, values: list[bytes | None]) -> str:
@@ -24,7 +24,7 @@ def answer(tool: str, caller: bytes, values: list[bytes | None]) -> str:
 
 def administer(operation: str, arguments: str) -> str:
     try:
-        return json.dumps(_engine.administer(_backend, operation, json.loads(arguments)), ensure_ascii=False)
+        return json.dumps(engine.administer(_backend, _backend, operation, json.loads(arguments)), ensure_ascii=False)
     except (Interrupted, SessionError) as error:
         raise _original(error) from None
 

@@ -17,10 +17,9 @@ from psycopg import pq
 import countersign
 from countersign.db.errors import Interrupted, WrongCredentials
 from countersign.db.host import Credentials
-from countersign.db.session import Session, SessionError
+from countersign.db.session import PARAMETER_TYPES, Session, SessionError
 from countersign.hosts.plpython import loopback, memory, placement
 
-_TYPES = {str: "text", bool: "boolean", int: "bigint", list: "text[]", type(None): "text"}
 _LOWEST_PRIORITY = 19
 
 
@@ -29,7 +28,7 @@ class Backend(Session):
         self._prepared: dict[tuple[str, ...], Any] = {}
 
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
-        types = [_TYPES[type(parameter)] for parameter in parameters]
+        types = [PARAMETER_TYPES[type(parameter)] for parameter in parameters]
         key = (sql, *types)
         with _as_session_errors():
             if key not in self._prepared:

@@ -1,0 +1,56 @@
+"""The part of an install that is the plpython host's own: the server's packages, and the worker's files.
+
+Those and the worker's login can't be in the install's one transaction, so they are taken back if it fails.
+"""
+
+import hashlib
+
+import sqlalchemy
+from psycopg import sql
+
+from agentctl import database
+from agentctl.database import Connection
+from agentctl.installer import assembly, preflight, schema, server_files
+from agentctl.installer.preflight import Python, Site
+
+PLPYTHON_COMMENT = "PL/Python3U untrusted procedural language, installed for Countersign"
+
+
+def carry_out(
+    site: Site, python: Python, managed: sqlalchemy.Connection, connection: Connection, aside: Connection
+) -> None:
+    """`aside` is a second connection, because the worker must be able to log in before the install commits."""
+    folders, had_worker = [python.package.folder, python.dependencies.folder], schema.has_worker(aside, site)
+    credentials = server_files.run(connection, "claim", site.database_oid, folders)
+    digest = hashlib.sha256(credentials["secret"].encode()).digest()
+    try:
+        for bundle in python.missing:
+            server_files.run(connection, "unpack", bundle.folder, archive=bundle.build())
+        verifier = aside.pgconn.encrypt_password(
+            credentials["password"].encode(), site.worker.encode(), b"scram-sha-256"
+        )
+        with aside.transaction():
+            schema.make_worker(aside, site, verifier.decode())
+        with connection.transaction():
+            if not python.has_plpython:
+                creation = sql.SQL("CREATE EXTENSION plpython3u; COMMENT ON EXTENSION plpython3u IS {}")
+                connection.execute(creation.format(PLPYTHON_COMMENT))
+            schema.build(
+                site, managed, connection, digest, assembly.assemble(site.prefix, folders[0], folders[1], digest.hex())
+            )
+            for operation in ("refresh", "probe_worker"):
+                database.value(connection, "SELECT countersign_private.administration(%s)", operation)
+    except BaseException:
+        if not connection.broken:
+            if not had_worker and schema.has_worker(aside, site):
+                aside.execute(sql.SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(sql.Identifier(site.worker)))
+            server_files.settle(connection, credentials["folders"])
+        raise
+    managed.commit()
+    # The old version's folders go only now, and only if no other install has slipped in.
+    with aside.transaction():
+        preflight.take_turn(aside)
+        if python.package.folder in database.value(
+            aside, "SELECT prosrc FROM pg_proc WHERE oid = 'countersign_private.door'::regproc"
+        ):
+            server_files.settle(aside, folders)

@@ -1,0 +1,56 @@
+"""What every install makes in the database, whichever host it is for: the worker's login, the tables and the SQL."""
+
+from importlib.metadata import version
+
+import sqlalchemy
+from psycopg import sql
+
+from agentctl import database
+from agentctl.database import Connection
+from agentctl.installer import migrate
+from agentctl.installer.preflight import Site
+
+# Only a superuser may set these, unless the right has been granted. The doctor names what is weaker without them.
+_WORKER_SETTINGS = {
+    "track_counts": "on",
+    "session_replication_role": "origin",
+    "lc_messages": "C",  # agents get English, whatever the server speaks
+    "log_min_messages": "log",  # an error may quote hidden values, or 100 MB
+    "log_parameter_max_length": "0",
+}
+
+
+def has_worker(connection: Connection, site: Site) -> bool:
+    return bool(database.value(connection, "SELECT to_regrole(%s) IS NOT NULL", site.worker))
+
+
+def make_worker(connection: Connection, site: Site, password: str | None) -> None:
+    """With no password, it keeps the one that it has."""
+    role = sql.Identifier(site.worker)
+    comment = f"Countersign's worker for database {site.database_oid} of cluster {site.system_identifier}."
+    if not has_worker(connection, site):
+        connection.execute(sql.SQL("CREATE ROLE {}").format(role))
+    if password:
+        connection.execute(sql.SQL("ALTER ROLE {} LOGIN PASSWORD {}").format(role, password))
+    granting = sql.SQL("COMMENT ON ROLE {0} IS {1}; GRANT CONNECT ON DATABASE {2} TO {0}")
+    connection.execute(granting.format(role, comment, sql.Identifier(site.database)))
+    for name, value in _WORKER_SETTINGS.items():
+        if database.value(connection, "SELECT has_parameter_privilege(%s, 'SET')", name):
+            connection.execute(sql.SQL("ALTER ROLE {} SET {} = {}").format(role, sql.Identifier(name), value))
+
+
+def build(site: Site, managed: sqlalchemy.Connection, connection: Connection, secret_hash: bytes, script: str) -> None:
+    connection.execute("CREATE SCHEMA IF NOT EXISTS countersign")
+    try:
+        migrate.upgrade(managed)
+    except sqlalchemy.exc.DBAPIError as error:
+        raise error.orig or error from None
+    if site.copy:
+        connection.execute("SELECT countersign_private.leave_original()")
+    connection.execute(script.encode())
+    connection.execute(
+        """INSERT INTO countersign.installation (version, role_prefix, secret_hash) VALUES (%s, %s, %s)
+           ON CONFLICT (only_row) DO UPDATE
+           SET (version, role_prefix, secret_hash) = (excluded.version, excluded.role_prefix, excluded.secret_hash)""",
+        [version("pg-countersign"), site.prefix, secret_hash],
+    )

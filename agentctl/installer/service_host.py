@@ -1,0 +1,66 @@
+"""The part of an install that is the service host's own. It needs no superuser and no files, and is one transaction."""
+
+import hashlib
+import secrets
+from urllib.parse import quote, urlencode
+
+import sqlalchemy
+from psycopg import sql
+
+from agentctl import administration, database
+from agentctl.database import Connection, Problem
+from agentctl.installer import assembly, schema
+from agentctl.installer.preflight import Site
+from countersign.hosts.service.host import secret_of
+
+# What the service must share with the installer's connection in order to reach the same server as safely.
+_CARRIED_OPTIONS = ("sslmode", "sslrootcert", "channel_binding")
+
+
+def carry_out(site: Site, managed: sqlalchemy.Connection, connection: Connection, new_url: bool) -> str | None:
+    """Gives the service's URL if this install has made it. Only its hash is kept, so it can't be had again."""
+    if not site.fresh:
+        connection.execute("SELECT countersign_private.require_memberships()")
+    password = None
+    if new_url or site.fresh or not schema.has_worker(connection, site):
+        password = secrets.token_hex(32)
+        digest = hashlib.sha256(secret_of(password).encode()).digest()
+    else:
+        digest = database.value(connection, "SELECT secret_hash FROM countersign.installation")
+    # In plain text, because some hosts refuse a password that is hashed already.
+    schema.make_worker(connection, site, password)
+    if database.value(connection, "SHOW is_superuser") != "on":
+        # Lets the toolkit's functions see what the workers are doing.
+        connection.execute(sql.SQL("GRANT {} TO CURRENT_USER").format(sql.Identifier(site.worker)))
+    schema.build(site, managed, connection, digest, assembly.for_service(site.prefix, digest.hex()))
+    administration.operate(connection, "refresh")
+    url = password and _url(connection, site, password)
+    managed.commit()
+    return url
+
+
+def require_rights(connection: Connection) -> None:
+    (me,) = database.records(
+        connection,
+        """SELECT quote_ident(rolname) AS name, rolsuper OR rolcreaterole AS makes_roles, rolsuper OR rolinherit AS inherits,
+                  pg_has_role(datdba, 'USAGE') AS owns, quote_ident(datname) AS database
+           FROM pg_roles, pg_database WHERE rolname = current_user AND datname = current_database()""",
+    )
+    wanted = {
+        "makes_roles": f"ALTER ROLE {me['name']} CREATEROLE;",
+        "inherits": f"ALTER ROLE {me['name']} INHERIT;",
+        "owns": f"ALTER DATABASE {me['database']} OWNER TO {me['name']};",
+    }
+    if fixes := [fix for right, fix in wanted.items() if not me[right]]:
+        raise Problem(
+            f"{me['name']} must own the database and be allowed to create roles. Nothing was changed.",
+            "Connect as the host's administrator, or have this run:\n" + "\n".join(fixes),
+        )
+
+
+def _url(connection: Connection, site: Site, password: str) -> str:
+    given = connection.info.get_parameters()
+    host, options = connection.info.host, {name: given[name] for name in _CARRIED_OPTIONS if name in given}
+    place = f"[{host}]" if ":" in host else quote(host, safe="")
+    url = f"postgresql://{site.worker}:{password}@{place}:{connection.info.port}/{quote(site.database, safe='')}"
+    return f"{url}?{urlencode(options, quote_via=quote)}" if options else url

@@ -1,0 +1,56 @@
+"""What administration must allow for when it has no superuser, as on a managed host."""
+
+from collections.abc import Iterable, Iterator
+
+from countersign.admin.scopes import Resolver
+from countersign.admin.state import PolicyPart, State
+from countersign.db.session import Session
+from countersign.policy.schema import AddedKeys
+
+# By setting: the guard that is weaker where the administrator may not change it. docs/security.md has the same list.
+_GUARDS = {
+    "temp_file_limit": "temp_file_mb is not enforced, so only the time limit bounds an agent's temporary files.",
+    "track_functions": "A preview lists every trigger that could have fired, and misses a trigger's setval().",
+    "deadlock_timeout": "Only the service's own watch ends a deadlock before the application is aborted for it.",
+    "log_min_messages": "The server's log gets the parse trees of some of the agents' statements.",
+    "log_parameter_max_length": "If the server logs statements, its log gets the service's secret and agents' rows.",
+}
+
+
+def require_memberships(db: Session, people: Iterable[str], tables: Iterable[int]) -> None:
+    """For these, and for all that the present policy has touched."""
+    db.rows(
+        "SELECT countersign_private.require_memberships("
+        " ARRAY(SELECT oid FROM pg_roles WHERE rolname::text = ANY ($1)), $2::oid[])",
+        list(people),
+        [str(oid) for oid in tables],
+    )
+
+
+def weaker_guards(db: Session) -> Iterator[tuple[str, str]]:
+    """Each with what can be done about it."""
+    for row in db.rows(
+        f"""SELECT name, countersign_private.administrator()::text AS administrator
+            FROM unnest('{{{",".join(_GUARDS)}}}'::text[]) AS name WHERE NOT has_parameter_privilege(name, 'SET')"""
+    ):
+        grant = f"GRANT SET ON PARAMETER {row['name']} TO {row['administrator']};"
+        yield _GUARDS[row["name"]], f"If the host allows it: {grant} Then run agentctl install."
+
+
+def _check_through_views(state: State, resolver: Resolver) -> None:
+    """Only a superuser can give a scope role BYPASSRLS. Without that, the check of a statement would need rights on
+    all that a row-level security policy reads. A filtered table is checked through a view, so such a table gets a
+    filter that every row passes.
+    """
+    guarded = resolver.db.column(
+        """SELECT DISTINCT p.polrelid::bigint FROM pg_policy p JOIN pg_class c ON c.oid = p.polrelid AND relrowsecurity
+           JOIN pg_depend d ON d.classid = 'pg_policy'::regclass AND d.objid = p.oid
+           WHERE 0 = ANY (p.polroles) AND d.refobjid <> p.polrelid
+             AND d.refclassid IN ('pg_class'::regclass, 'pg_proc'::regclass)
+             AND NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)"""
+    )
+    for grant in (agent.grants[oid] for agent in state.agents.values() for oid in guarded if oid in agent.grants):
+        grant.row_filter = grant.row_filter or "true"
+
+
+PART = PolicyPart(AddedKeys(), _check_through_views)

@@ -1,0 +1,92 @@
+"""What one engine of the service is given. Unlike a backend, it can reach its worker only over connections."""
+
+import contextlib
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+
+from countersign.db.commands import Answer, Command
+from countersign.db.connecting import open_connection
+from countersign.db.errors import Interrupted, Overdue, ServerError, Unavailable
+from countersign.db.host import Credentials
+from countersign.db.worker import Watch, Worker, holds_up_application
+
+_log = logging.getLogger("countersign")
+# A server that vanishes without closing the connection is noticed within a minute.
+_NETWORK = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_SIDE_SECONDS = 2
+
+
+def secret_of(password: str) -> str:
+    """Derived, so that the service's URL is all that there is to keep. No SQL can read the password."""
+    return hashlib.sha256(f"secret/{password}".encode()).hexdigest()
+
+
+class SideLine:
+    """One more connection of the worker's role, shared by all engines, for asking about a worker that is busy."""
+
+    def __init__(self, url: str) -> None:
+        self.host = ServiceHost(url, self)
+        self._worker, self._lock = Worker(self.host), threading.Lock()
+
+    def ask(self, command: Command[Answer]) -> Answer:
+        with self._lock:
+            try:
+                self._worker.connect()
+                return self._worker.ask(command, _SIDE_SECONDS, Watch.NOTHING)
+            except (ServerError, Overdue) as error:
+                raise Unavailable(str(error)) from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._worker.close()
+
+
+class ServiceHost:
+    def __init__(self, url: str, side: SideLine) -> None:
+        self._url, self._side = url, side
+        self.caller_has_gone: Callable[[], bool] = lambda: False
+
+    def credentials(self) -> Credentials:
+        given = {name: str(value) for name, value in conninfo_to_dict(self._url).items()}
+        if not given.keys() >= {"dbname", "user", "password"}:
+            raise Unavailable("the service's URL must name a user, a password and a database")
+        return Credentials(given["dbname"], given["user"], given["password"], secret_of(given["password"]).encode())
+
+    def connect(self, credentials: Credentials) -> pq.abc.PGconn:
+        return open_connection(self._url, credentials, application_name="countersign service", **_NETWORK)
+
+    def notice_interrupts(self) -> None:
+        if self.caller_has_gone():
+            raise Interrupted
+
+    def holds_up_application(self, pid: int) -> bool:
+        try:
+            return self._side.ask(holds_up_application(pid))
+        except Unavailable:
+            return True  # when in doubt, the worker lets go
+
+    def limit_memory(self, pid: int, megabytes: int) -> None:
+        """The worker's process is on another machine, where no client can limit it. The doctor says so."""
+
+    def cancel(self, pid: int) -> None:
+        self._signal("pg_cancel_backend", pid)
+
+    def terminate(self, pid: int) -> None:
+        self._signal("pg_terminate_backend", pid)
+
+    def log(self, message: str) -> None:
+        _log.warning("%s", message)
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        return iter(())
+
+    def _signal(self, function: str, pid: int) -> None:
+        """Any role may signal its own sessions. Failing that, the worker ends when its connection is closed."""
+        if self is not self._side.host:
+            with contextlib.suppress(Unavailable):
+                self._side.ask(Command(f"SELECT pg_catalog.{function}({pid:d})"))

@@ -1,0 +1,104 @@
+"""The engine as a service: a pool of engines, each with its own worker, for callers on any number of threads.
+
+Whoever has the service's URL can run any SQL as any person. So this never runs in a process that an agent starts.
+"""
+
+import atexit
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from countersign import registry
+from countersign.calls import failures
+from countersign.calls.jobs import JobContext, announce_service
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.errors import Interrupted, LockConflict, Overdue, ServerError, Unavailable
+from countersign.engine import Engine
+from countersign.hosts.service.host import ServiceHost, SideLine
+from countersign.hosts.service.parsers import Parsers
+from countersign.statements import parse
+
+WORKERS = 16
+_WORKERS_PER_CALLER = 4  # so that no one caller can keep the others waiting
+_PATIENCE_SECONDS = 30
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_parsers = Parsers()
+atexit.register(_parsers.close)
+
+
+class Service:
+    """Its methods block. Creating it raises Unavailable unless the URL works."""
+
+    def __init__(self, url: str) -> None:
+        parse.attempt = _parsers.attempt
+        self._url, self._side = url, SideLine(url)
+        self._idle: list[tuple[Engine, ServiceHost]] = []
+        self._busy: Counter[str | None] = Counter()  # by caller
+        self._changed = threading.Condition()
+        self.perform("status")
+
+    def call(
+        self, caller: str, tool: str, arguments: Mapping[str, object], gone: Callable[[], bool] = lambda: False
+    ) -> bytes:
+        """The reply as JSON. `caller` is a role whose password PostgreSQL has accepted."""
+        try:
+            with self._engine(caller, gone) as engine:
+                reply = engine.call(caller, tool, arguments)
+        except Interrupted:
+            reply = Refusal("timeout", "The caller has gone.", "Call again, and wait for the reply.").reply()
+        except Unavailable as error:
+            self._side.host.log(f"{tool[:100]!r} by {caller!r} is unavailable: {error}")
+            reply = failures.unavailable().reply()
+        return _ENCODER.encode(reply)
+
+    def perform(self, job: str, /, **arguments: Any) -> Reply:
+        """Does one of the registry's jobs, which with the other host are SQL functions of the same names."""
+        try:
+            with self._engine(None) as engine:
+                engine.worker.connect()
+                return registry.JOBS[job](JobContext(engine.worker, self._call_for_job), **arguments)
+        except (ServerError, Overdue, LockConflict) as error:
+            raise Unavailable(str(error)) from error
+
+    def record_inbound(self, caller: str, sender: str, text: str) -> bytes:
+        return _ENCODER.encode(self.perform("record_inbound", caller=caller, sender=sender, text=text))
+
+    def announce(self, address: str) -> None:
+        """Records where clients find the service."""
+        self._side.ask(announce_service(address))
+
+    def close(self) -> None:
+        with self._changed:
+            while self._idle:
+                self._idle.pop()[0].close()
+        self._side.close()
+
+    def _call_for_job(self, caller: str, tool: str, arguments: Mapping[str, object]) -> Reply:
+        reply: Reply = msgspec.json.decode(self.call(caller, tool, arguments))
+        return reply
+
+    @contextlib.contextmanager
+    def _engine(self, caller: str | None, gone: Callable[[], bool] = lambda: False) -> Iterator[Engine]:
+        def is_free() -> bool:
+            return self._busy.total() < WORKERS and self._busy[caller] < _WORKERS_PER_CALLER
+
+        with self._changed:
+            if not self._changed.wait_for(is_free, _PATIENCE_SECONDS):
+                raise Unavailable("every worker has been busy for too long")
+            self._busy[caller] += 1
+            engine, host = (
+                self._idle.pop() if self._idle else (Engine(host := ServiceHost(self._url, self._side)), host)
+            )
+        host.caller_has_gone = gone
+        try:
+            yield engine
+        finally:
+            with self._changed:
+                self._busy -= Counter([caller])
+                self._idle.append((engine, host))
+                self._changed.notify_all()

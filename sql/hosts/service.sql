@@ -1,0 +1,43 @@
+-- The service host's side of SQL. The engine runs in `agentctl serve`, so what would enter Python here says where to go.
+
+CREATE OR REPLACE FUNCTION countersign.service() RETURNS jsonb
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('url', service_address) FROM countersign.installation
+$$;
+
+CREATE OR REPLACE FUNCTION countersign_private.door(tool text, caller bytea, arguments bytea[]) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT json_build_object('ok', false, 'error', json_build_object(
+        'code', 'unavailable', 'message', 'In this database, tools are called through a service and not by SQL.',
+        'hint', format('Use MCP, or POST %s/v1/tools/%s.', service_address, tool)))::text
+    FROM countersign.installation
+$$;
+
+CREATE OR REPLACE FUNCTION countersign_private.require_python(instead text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE feature_not_supported USING MESSAGE = 'This needs Python, and Countersign was installed here with --service.',
+                                      HINT = instead;
+END $$;
+
+-- A standby's worker is as far out of reach as the primary's.
+CREATE OR REPLACE FUNCTION countersign_private.limit_own_memory(megabytes integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$ $$;
+
+-- An operator's `agentctl doctor` runs outside the database, with no right to the toolkit's tables. This runs for it
+-- exactly those queries that the doctor's read-only checks consist of.
+CREATE OR REPLACE FUNCTION countersign.doctor_rows(query text) RETURNS json
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    answer json;
+BEGIN
+    IF (encode(sha256(convert_to(query, 'UTF8')), 'hex') = ANY ('{{{doctor_queries}}}')) IS NOT TRUE THEN
+        RAISE insufficient_privilege USING MESSAGE = 'That is not a query of this version''s doctor.',
+                                           HINT = 'Use the agentctl that installed Countersign here.';
+    END IF;
+    EXECUTE format('SELECT coalesce(json_agg(found), ''[]'') FROM (%s) AS found', query) INTO answer;
+    RETURN answer;
+END $$;
+
+-- To be given a view, a role must be allowed to create one. Each agent's lens is a member of this.
+SELECT countersign_private.ensure_role(countersign_private.role_name('lenses'));

@@ -1,0 +1,94 @@
+"""Which host the tests run on. With COUNTERSIGN_HOST=service, Countersign gets no superuser and no plpython3u.
+
+It is installed and administered by a role such as a managed host provides, and tools are called through a Service.
+The tests keep a superuser of their own, in the part of the application and of whoever sets up its schema.
+"""
+
+import inspect
+import os
+
+import psycopg
+import pytest
+
+from agentctl import administration, database
+from agentctl.installer.install import install
+from countersign.admin import apply, doctor, draft, keys
+from countersign.hosts.service.service import Service
+from countersign.registry import REGISTRY
+
+ON_SERVICE = os.environ.get("COUNTERSIGN_HOST") == "service"
+ADMINISTRATOR = "host_admin"
+_OPERATIONS = {
+    "apply_policy": apply.apply_policy,
+    "draft_policy": draft.draft_policy,
+    "create_key": keys.create_key,
+    "doctor": doctor.examine,
+}
+_OWNED_BY_SUPERUSER = """
+SELECT format('ALTER SCHEMA %I OWNER TO host_admin', nspname) FROM pg_namespace
+WHERE nspowner = 10 AND nspname !~ '^(pg_|information_schema)'
+UNION ALL
+SELECT format('ALTER TABLE %s OWNER TO host_admin', oid::regclass) FROM pg_class c
+WHERE relowner = 10 AND oid >= 16384 AND relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
+  AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND relkind = 'S' AND deptype IN ('a', 'i'))
+UNION ALL
+SELECT format('ALTER ROUTINE %s OWNER TO host_admin', oid::regprocedure) FROM pg_proc
+WHERE proowner = 10 AND oid >= 16384 AND proacl IS NOT NULL AND NOT prosecdef"""
+
+
+def in_database_only(reason):
+    return pytest.mark.skipif(ON_SERVICE, reason=reason)
+
+
+def add_administrator(server):
+    server.add_role(ADMINISTRATOR)
+    server.execute(f"ALTER ROLE {ADMINISTRATOR} CREATEROLE CREATEDB")
+
+
+class Managed:
+    """A database that is installed for the service host, and the service."""
+
+    def __init__(self, db):
+        self._db, self.dsn = db, db.server.dsn(db.name, ADMINISTRATOR)
+        db.execute(f"ALTER DATABASE {db.name} OWNER TO {ADMINISTRATOR}")
+        self.url = install(self.dsn, dry_run=False, service=True)["service_url"]
+        self.service, self._connection = Service(self.url), database.connect(self.dsn)
+
+    def function(self, session, name):
+        """What stands in for the SQL function of this name. None if that works as it is."""
+        if name in REGISTRY.tools:
+            names = [argument.name for argument in REGISTRY.tools[name].arguments]
+            return self._taking(names, lambda given: self._call(session, name, given))
+        if name == "record_inbound":
+            return lambda *given: database.exact_loads(
+                self.service.record_inbound(session.connection.info.user, *given)
+            )
+        if name in _OPERATIONS and session.connection.info.user == "postgres":
+            names = list(inspect.signature(_OPERATIONS[name]).parameters)[1:]
+            return self._taking(names, lambda given: self._administer(name, given))
+        if name == "run_due" and session.connection.info.user == "postgres":
+            return lambda: self.service.perform(name)
+        return None
+
+    def close(self):
+        self.service.close()
+        self._connection.close()
+
+    @staticmethod
+    def _taking(names, function):
+        return lambda *arguments, **named: function(dict(zip(names, arguments, strict=False)) | named)
+
+    def _call(self, session, tool, given):
+        values = {name: value.obj if hasattr(value, "obj") else value for name, value in given.items()}
+        return database.exact_loads(self.service.call(session.connection.info.user, tool, values))
+
+    def _administer(self, function, given):
+        for (statement,) in self._db.all(_OWNED_BY_SUPERUSER):
+            self._db.execute(statement)
+        while True:
+            try:
+                return administration.call(self._connection, function, **given)
+            except psycopg.Error as error:
+                if error.sqlstate != "CS005":
+                    raise
+                self._db.execute(error.diag.message_detail)  # the GRANTs that it asks for
