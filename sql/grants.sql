@@ -44,6 +44,7 @@ DO $$
 BEGIN
     IF to_regproc('countersign.doctor_rows') IS NOT NULL THEN
         GRANT EXECUTE ON FUNCTION countersign.doctor_rows TO {{prefix}}_operators;
+        GRANT EXECUTE ON FUNCTION countersign.policy_version TO {{prefix}}_worker;
         GRANT CREATE ON SCHEMA countersign_scope TO {{prefix}}_lenses;
     END IF;
 END $$;

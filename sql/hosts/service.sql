@@ -5,6 +5,14 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_build_object('url', service_address) FROM countersign.installation
 $$;
 
+-- It rises with every change of policy, switch or key. While it stays the same, the service need not have PostgreSQL
+-- check a key again.
+CREATE OR REPLACE FUNCTION countersign.policy_version() RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT i.policy_version FROM countersign.installation i);
+END $$;
+
 CREATE OR REPLACE FUNCTION countersign_private.door(tool text, caller bytea, arguments bytea[]) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT json_build_object('ok', false, 'error', json_build_object(
