@@ -52,11 +52,9 @@ def open_service(dsn: str) -> "Service | None":
     with needing("service"):
         from countersign.hosts.service.service import Service
     try:
-        service = Service(dsn)
-        service.perform("status")
+        return Service(dsn)
     except Unavailable as error:
         raise Problem(
             f"Countersign is installed as a service here, and this login can't run it: {error}",
             "Give --dsn the service's URL, which agentctl install --service printed.",
         ) from None
-    return service

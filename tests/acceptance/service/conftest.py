@@ -1,22 +1,23 @@
 """One database for each kind of install, with `agentctl serve` running on it."""
 
+import contextlib
+import functools
+
 import pytest
 
+from devtools.server import Server
 from tests.acceptance.service.deployment import Deployment
+from tests.harness import ROLES
 
 
 @pytest.fixture(scope="package")
-def deployments(server):
-    made = {}
-
-    def get(kind):
-        if kind not in made:
-            made[kind] = Deployment(server, kind)
-        return made[kind]
-
-    yield get
-    for deployment in made.values():
-        deployment.close()
+def deployments():
+    """On a server of their own, since these tests change roles' passwords and pg_hba.conf."""
+    with Server(log_connections="on") as server, contextlib.ExitStack() as stack:
+        server.add_role(*ROLES)
+        server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}' IN ROLE alice")
+        yield functools.cache(lambda kind: stack.enter_context(contextlib.closing(Deployment(server, kind))))
+        assert not server.crashed()
 
 
 @pytest.fixture(params=["database", "service"])

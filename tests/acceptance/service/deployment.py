@@ -97,14 +97,6 @@ class Deployment:
 
     def __init__(self, server, kind):
         self.kind, self.server = kind, server
-        if kind == "service":
-            server.execute(
-                f"""DO $$ BEGIN
-                    IF to_regrole('host_admin') IS NULL THEN
-                        CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}';
-                        GRANT alice TO host_admin;
-                    END IF; END $$"""
-            )
         self.db = Database(server, "OWNER host_admin" if kind == "service" else "")
         self.admin_dsn = self.dsn("host_admin" if kind == "service" else "postgres")
         server.load(self.db.name, (("SET ROLE host_admin;" if kind == "service" else "") + SCHEMA).encode())

@@ -37,17 +37,11 @@ def test_an_agent_is_not_signed_in_anew_for_each_call(shop):
         return shop.server.log.read_text(errors="replace").count(f"user={role} database={shop.db.name} ")
 
     shop.served.call(shop.clerk, "whoami")
-    shop.db.execute("ALTER SYSTEM SET log_connections = on")
-    try:
-        shop.db.execute("SELECT pg_reload_conf()")
-        wait_until(lambda: shop.served.status(shop.dana) and logins("dana"))
-        before = logins(shop.clerk.split(":")[0])
-        for _ in range(10):
-            shop.served.call(shop.clerk, "whoami")
-        assert logins(shop.clerk.split(":")[0]) - before <= 1  # once a minute, it is
-    finally:
-        shop.db.execute("ALTER SYSTEM RESET log_connections")
-        shop.db.execute("SELECT pg_reload_conf()")
+    login = shop.clerk.split(":")[0]
+    before = logins(login)
+    for _ in range(10):
+        shop.served.call(shop.clerk, "whoami")
+    assert before and logins(login) - before <= 1  # once a minute, it is
 
 
 def test_an_approvers_password_is_checked_each_time_and_may_hold_anything(shop):

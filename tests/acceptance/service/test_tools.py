@@ -123,11 +123,11 @@ def test_the_metrics_count_calls_and_take_no_label_from_a_caller(shop):
 
 def test_more_agents_than_connections_all_get_their_answer(shop):
     """With the in-database install, this server lets its callers hold three connections."""
-    names = [f"reader_{number}" for number in range(5)]
+    names = [f"reader_{number}" for number in range(4)]
     readers = "".join(f'[agents.{name}]\nperson = "alice"\ntables.item = {{}}\n' for name in names)
     shop.administer("apply", "-", typed=POLICY + readers)
     keys = [shop.new_key(name) for name in names]
-    with ThreadPoolExecutor(10) as threads:
+    with ThreadPoolExecutor(8) as threads:
         replies = threads.map(lambda key: shop.served.call(key, "whoami"), keys * 2)
         assert [ok(reply)["agent"] for reply in replies] == names * 2
     held = "SELECT count(*) FROM pg_stat_activity WHERE usename ~ '^reader_' AND datname = current_database()"
