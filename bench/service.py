@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from agentctl import database
+from agentctl import administration, database
 from agentctl.database import Problem
 from agentctl.service.client import Client
 from bench.shop import POLICY, SCHEMA, Shop, call, select
@@ -36,7 +36,7 @@ def service(shop: Shop) -> Figures:
     with _serving(service_url) as (url, process), _serving(shop.dsn) as (other_url, _):
         with database.connect(theirs[0]) as bot:
             reads = [partial(_read, _client(url, ours[0])), partial(_read, _client(other_url, theirs[0]))]
-            in_service, in_database, by_sql = medians(1000, *reads, lambda: call(bot, "run_sql", select(1)))
+            in_service, in_database, by_sql = medians(500, *reads, lambda: call(bot, "run_sql", select(1)))
         work = "a one-row read through `serve`, service install"
         yield Figure(f"{work}; beside the in-database install", in_service, in_database, at_most=1)
         yield Figure("the same; beside `run_sql` by SQL, with no `serve`", in_service, by_sql)
@@ -55,8 +55,9 @@ def _keys(dsn: str, name: str) -> list[str]:
     agents = [f"{name}_{number}" for number in range(_AGENTS)]
     entries = "".join(f'[agents.{agent}]\nperson = "alice"\ntables.item = {{}}\n' for agent in agents)
     agentctl(dsn, "apply", "-", stdin=POLICY.format(name=name) + entries)
-    with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(partial(agentctl, dsn, "key", "create"), agents))
+    with database.connect(dsn) as connection:
+        create = partial(administration.call, connection, "create_key", accept_public=False, valid_for=None)
+        return [create(agent=agent)["url"] for agent in agents]
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import functools
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psycopg
 
@@ -14,6 +14,7 @@ from agentctl.dispatcher import jobs
 from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Job, Log
 from agentctl.dispatcher.sending import Transport
+from countersign.db.errors import Unavailable
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -42,9 +43,16 @@ class Loop:
         self._log("stopped", {})
 
     @contextlib.contextmanager
-    def in_background(self, interval: float) -> Iterator[None]:
-        """At the end, waits for the job in hand."""
-        thread = threading.Thread(target=self.run, args=(interval,), name="dispatcher", daemon=True)
+    def in_background(self, interval: float, on_end: Callable[[], None]) -> Iterator[None]:
+        """`on_end` is called however the loop ends. Leaving the block waits for the job in hand."""
+
+        def run() -> None:
+            try:
+                self.run(interval)
+            finally:
+                on_end()
+
+        thread = threading.Thread(target=run, name="dispatcher", daemon=True)
         thread.start()
         try:
             yield
@@ -70,10 +78,8 @@ class Loop:
         """One job's failure holds up no other. It is logged once, however long it lasts."""
         try:
             more = job(self._desk)
-        except Exception as error:  # Of any kind: beside a server that runs on, a loop that ended would go unnoticed.
-            said = (
-                database.message_of(error) if isinstance(error, psycopg.Error) else f"{type(error).__name__}: {error}"
-            )
+        except (psycopg.Error, Unavailable) as error:
+            said = database.message_of(error) if isinstance(error, psycopg.Error) else str(error)
             trouble = said.partition("\n")[0]
             if trouble not in self._troubles.values():
                 self._log("error", {"message": trouble})

@@ -4,6 +4,8 @@ there the first two are only a timeout, and the last takes seconds.
 """
 
 import asyncio
+import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ import psycopg
 
 Connection = psycopg.AsyncConnection[Any]
 CONCURRENT_CALLS = 4
+_TURN_SECONDS = 10
+_PAUSE_SECONDS = 1  # between two calls of one turn
 
 
 class Unreachable(Exception):
@@ -22,27 +26,46 @@ class Unreachable(Exception):
 
 
 class Room:
-    """Limits the connections of several pools together. When it is full, the one that has been idle longest goes."""
+    """Limits the connections of several pools together. When it is full, an idle one makes way.
+
+    A new connection's first call is slow. So a caller that is making one call after another keeps its connection for
+    a turn, or else every call of every caller would be a first one.
+    """
 
     def __init__(self, size: int) -> None:
-        self.free, self.changed = size, asyncio.Event()
-        self.idle: dict[Connection, Pool] = {}
-        self._queue = asyncio.Lock()
+        self.free, self._changed, self._queue = size, asyncio.Event(), asyncio.Lock()
+        self._idle: dict[Connection, tuple[Pool, float]] = {}  # with the time from which it may be taken away
+        self._turn_ends: dict[Connection, float] = {}
 
     async def take(self) -> None:
         async with self._queue:
             while not self.free:
-                if self.idle:
-                    connection, pool = next(iter(self.idle.items()))
-                    pool.drop(connection)
-                else:
-                    self.changed.clear()
-                    await self.changed.wait()
+                connection = min(self._idle, key=lambda each: self._idle[each][1], default=None)
+                wait = None if connection is None else self._idle[connection][1] - time.monotonic()
+                if connection is not None and wait is not None and wait <= 0:
+                    self._idle[connection][0].drop(connection)
+                    continue
+                self._changed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await self._changed.wait()
             self.free -= 1
 
-    def give_back(self) -> None:
+    def note_idle(self, connection: Connection, pool: "Pool") -> None:
+        now = time.monotonic()
+        turn_ends = self._turn_ends.setdefault(connection, now + _TURN_SECONDS)
+        self._idle[connection] = pool, min(now + _PAUSE_SECONDS, max(now, turn_ends))
+        self._changed.set()
+
+    def note_busy(self, connection: Connection) -> None:
+        del self._idle[connection]
+
+    def give_back(self, connection: Connection | None = None) -> None:
+        if connection is not None:
+            self._idle.pop(connection, None)
+            self._turn_ends.pop(connection, None)
         self.free += 1
-        self.changed.set()
+        self._changed.set()
 
 
 class Pool:
@@ -93,16 +116,16 @@ class Pool:
             self.drop(self._idle[-1])
 
     def drop(self, connection: Connection) -> None:
-        if self._room.idle.pop(connection, None):
+        if connection in self._idle:
             self._idle.remove(connection)
         connection.pgconn.finish()
-        self._room.give_back()
+        self._room.give_back(connection)
 
     async def _acquire(self) -> Connection:
         while True:
             if self._idle:
                 connection = self._idle.pop()
-                del self._room.idle[connection]
+                self._room.note_busy(connection)
                 if not _is_alive(connection):
                     self.drop(connection)
                     continue
@@ -128,8 +151,7 @@ class Pool:
         self._busy -= 1
         if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
             self._idle.append(connection)
-            self._room.idle[connection] = self
-            self._room.changed.set()
+            self._room.note_idle(connection, self)
         else:
             self.drop(connection)
         self._released.set()

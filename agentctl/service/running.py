@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from agentctl import database, serving
 from agentctl.access.passwords import Passwords, without_credentials
+from agentctl.database import Problem
 from agentctl.dispatcher import desks
 from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Log
@@ -40,14 +41,15 @@ def run(settings: Settings) -> None:
     dsn, site, log = settings.dsn, settings.site, settings.log
     with contextlib.ExitStack() as stack:
         install: InDatabase | InProcess
+        loop: Loop | None
         own = _own_login(dsn)
         service = desks.open_service(dsn) if own else None
         server_only = without_credentials(make_conninfo(dsn, dbname=own[1]) if own else dsn)
         if own and service:
             stack.callback(service.close)
             install, passwords = InProcess(service, dsn), Passwords(server_only, own_role=own[0])
-            loop: Loop | None = Loop(service, settings.transports, log)
-            if loop and settings.announces:
+            loop = Loop(service, settings.transports, log)
+            if settings.announces:
                 service.announce(site.url)
                 loop.jobs.append(_Announcing(lambda: service.announce(site.url)))
         else:
@@ -56,19 +58,29 @@ def run(settings: Settings) -> None:
         server = serving.server(app.build(install, passwords, site), site, app.paths_for_any_host(site))
         log("serving", {"url": site.url, "install": "service" if service else "in the database"})
         if loop:
-            stack.enter_context(loop.in_background(settings.interval))
+            # A server that ran on without its jobs would go unnoticed.
+            stack.enter_context(loop.in_background(settings.interval, lambda: setattr(server, "should_exit", True)))
         else:
             why = "this login may not run them, so messages, automations and retention need an agentctl worker"
             log("no jobs", {"reason": why})
-        # Once it has stopped, uvicorn raises the signal again. That must not end the process before the job in hand.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda number, frame: _stop(server, number))
+        signalled = _note_signals(server)
         server.run([site.listener])
+    if not signalled:
+        raise Problem("The service has stopped without being told to.", "The cause is printed above.")
 
 
-def _stop(server: uvicorn.Server, number: int) -> None:
-    server.should_exit = True
-    signal.signal(number, signal.SIG_DFL)
+def _note_signals(server: uvicorn.Server) -> list[int]:
+    """Once it has stopped, uvicorn raises the signal again. That must not end the process before the job in hand."""
+    received = []
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        server.should_exit = True
+        signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, note)
+    return received
 
 
 def _own_login(dsn: str) -> tuple[str, str] | None:
