@@ -22,7 +22,7 @@ def showing(pending_id: str) -> Iterator[None]:
         yield
     except (ValueError, RecursionError):
         raise Problem(
-            "The preview holds a number that is too long, or a value nested too deeply, to be shown.",
+            "The preview holds a value that is too long, or nested too deeply, to be shown.",
             f"Reject it with: agentctl proposals reject {pending_id}",
         ) from None
 

@@ -17,7 +17,7 @@ ADA = {"id": "1", "name": "Ada", "pay": "10", "seen": "2020-01-01"}
 
 
 def delta(old, new, places=("(0,1)", "(0,2)")):
-    rows = (values and Row((1, place), values, "{}") for values, place in zip((old, new), places, strict=True))
+    rows = (values and Row((1, place), values, "{}", STAFF) for values, place in zip((old, new), places, strict=True))
     return Delta(STAFF, STAFF, entry(), "direct", *rows)
 
 

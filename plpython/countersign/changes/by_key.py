@@ -24,17 +24,11 @@ def join(table: Table, rows: Sequence[Sequence[str | None]], columns: Sequence[s
     types = [] if table.key else ["NULL::pg_catalog.oid", "NULL::pg_catalog.tid"]
     types += [f"(NULL::{table.name}).{identifier(name)}" for name in (*table.key, *columns)]
     values = ", ".join(f"({', '.join(row)})" for row in (types, *(map(literal, row) for row in rows)))
-    same = (_same(table, name, f"v.column{number}") for number, name in enumerate(table.key or PLACE, 1))
+    same = (
+        table.same_key(name, f"t.{identifier(name)}", f"v.column{number}")
+        for number, name in enumerate(table.key or PLACE, 1)
+    )
     return f"(VALUES {values}) AS v", " AND ".join(same)
-
-
-def _same(table: Table, name: str, value: str) -> str:
-    stored = f"t.{identifier(name)}"
-    if equals := table.by_name[name].equals if table.key else "=":
-        return f"{stored} {equals} {value}"
-    # Arrays are compared by their elements' own equality, which needs no name, though it can use no index. The NULL
-    # turns a domain into its base type.
-    return f"ARRAY[{stored}, NULL] OPERATOR(pg_catalog.=) ARRAY[{value}, NULL]"
 
 
 def lock(run: Run, table: Table, keys: list[Key], columns: list[str]) -> list[Values]:

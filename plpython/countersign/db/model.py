@@ -138,3 +138,11 @@ class Table(msgspec.Struct, dict=True):
     def own_rows(self) -> str:
         """For a FROM clause: the table with its partitions, but not its inheritance children."""
         return self.name if self.partitioned else f"ONLY {self.name}"
+
+    def same_key(self, column: str, left: str, right: str) -> str:
+        """The condition that two expressions are the same value of this column of the key."""
+        if equals := self.by_name[column].equals if self.key else "=":
+            return f"{left} {equals} {right}"
+        # Arrays are compared by their elements' own equality, which needs no name, though it can use no index. The
+        # NULL turns a domain into its base type.
+        return f"ARRAY[{left}, NULL] OPERATOR(pg_catalog.=) ARRAY[{right}, NULL]"

@@ -29,7 +29,7 @@ def rewrite(edits: Edits, verb: str, node: Node, entry: Entry, table: Table, ser
             )
         use_filter_view(edits, relation, entry)
         _copy_defaults(edits, node, table)
-        _guard_conflict(edits, node, entry)
+        _guard_conflict(edits, node, entry, table)
     else:
         qualify(edits, relation, entry)
         if entry.hidden:
@@ -95,7 +95,7 @@ def _copy_defaults(edits: Edits, node: Node, table: Table) -> None:
             edits.replace(token, token, f"({column.default or 'NULL'})", check="DEFAULT")
 
 
-def _guard_conflict(edits: Edits, node: Node, entry: Entry) -> None:
+def _guard_conflict(edits: Edits, node: Node, entry: Entry, table: Table) -> None:
     """ON CONFLICT meets rows outside the view.
 
     One of those must be neither taken over nor shown to the agent's WHERE.
@@ -119,7 +119,10 @@ def _guard_conflict(edits: Edits, node: Node, entry: Entry) -> None:
         )
     target = reference(node["relation"])
     inner = identifier("in_scope" if target != "in_scope" else "in_scope_")
-    same = " AND ".join(f"{inner}.{identifier(name)} = {identifier(target)}.{identifier(name)}" for name in entry.key)
+    same = " AND ".join(
+        table.same_key(name, f"{inner}.{identifier(name)}", f"{identifier(target)}.{identifier(name)}")
+        for name in entry.key
+    )
     exists = f"EXISTS (SELECT FROM countersign_scope.rows_{entry.id} AS {inner} WHERE {same})"
     first = source.find(source.find(source.at(clause["location"]), "DO"), "SET")
     where, end = source.find(first, "WHERE", "RETURNING"), source.find(first, "RETURNING")

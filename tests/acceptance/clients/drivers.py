@@ -35,6 +35,15 @@ def waiting(db, sql=REPRICE, summary="Sencha costs more now", tables=ITEMS, **li
     return pending_id
 
 
+def unshowable(db):
+    """The id of a proposal whose stored preview is nested more deeply than Python parses."""
+    pending_id = waiting(db, "UPDATE item SET price = 7777777 WHERE id = 1", preview_rows=1)
+    db.execute(
+        "UPDATE countersign.previews SET body = replace(body::text, '7777777', %s)::json", "[" * 2000 + "]" * 2000
+    )
+    return pending_id
+
+
 def outcome(db, pending_id):
     return ok(db.agent("bot").check_proposal(pending_id))
 

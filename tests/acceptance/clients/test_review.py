@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, outcome, price, run, waiting
+from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, outcome, price, run, unshowable, waiting
 from tests.harness import ok, refused
 
 
@@ -66,11 +66,11 @@ def test_a_held_dry_run_waits_until_it_is_asked_for(shelf, carol):
 
 
 def test_a_refusal_or_a_preview_that_cannot_be_shown_does_not_end_the_review(shelf, carol):
-    waiting(shelf, "UPDATE item SET price = 1e5000 WHERE id = 1", preview_rows=1)
+    unshowable(shelf)
     pending_id = waiting(shelf, "UPDATE item SET price = 1", preview_rows=1)
     shelf.set_switch(False)
     shown = carol("review", typed="m\na\nr\n\n").output
-    for part in ("too long", "Only 1 of 3 rows are shown", "│ 5.20   │ 1     │", "[switched_off]"):
+    for part in ("nested too deeply", "Only 1 of 3 rows are shown", "│ 5.20   │ 1     │", "[switched_off]"):
         assert part in shown
     assert shelf.login("carol").check_proposal(pending_id)["state"] == "rejected"
 

@@ -9,7 +9,7 @@ from agentctl import serving
 from agentctl.database import Problem
 from agentctl.web import changes, sessions
 from agentctl.web.app import build
-from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, Visitor, outcome, price, serve, waiting
+from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, Visitor, outcome, price, serve, unshowable, waiting
 from tests.harness import wait_until
 
 
@@ -110,8 +110,9 @@ def test_a_cut_preview_says_so_and_one_that_cannot_be_shown_can_be_rejected(shel
     page = words(carol.get("/"))
     assert "Only 1 of 3 rows are shown" in page and "Rooibos" not in page
     assert "Rooibos" in words(carol.get(f"/proposals/{pending_id}?all"))
-    page = carol.get(f"/proposals/{waiting(shelf, 'UPDATE item SET price = 1e5000')}")
-    assert "too long" in words(page) and "/reject" in page.text and "/approve" not in page.text
+    assert "0" * 100 in words(carol.get(f"/proposals/{waiting(shelf, 'UPDATE item SET price = 1e5000')}"))
+    page = carol.get(f"/proposals/{unshowable(shelf)}")
+    assert "nested too deeply" in words(page) and "/reject" in page.text and "/approve" not in page.text
     addresses = ("/proposals/nothing", "/proposals/%00", "/changes?before=soon", "/usage?hours=x")
     assert [carol.get(address).status_code for address in addresses] == [404, 400, 400, 400]
 

@@ -110,3 +110,16 @@ def test_an_edit_of_case_alone_is_a_change_and_a_conflict(extended):
     change = bot.write("UPDATE keyed SET k = 'Ada'")
     db.execute("UPDATE keyed SET k = 'ADA'")
     refused_undo(db, change)
+
+
+def test_an_upsert_by_such_a_key_keeps_to_the_row_filter(extended):
+    db = extended
+    require(db, "ltree")
+    db.create(
+        f"CREATE TABLE branch (k {db.schema}.ltree PRIMARY KEY, n int); INSERT INTO branch VALUES ('a', 1), ('b', -1)"
+    )
+    bot = db.bot({"branch": f'{EVERYTHING}\nwhere = "n > 0"'})
+    upsert = "INSERT INTO branch VALUES ('{}', 5) ON CONFLICT (k) DO UPDATE SET n = 5"
+    bot.write(upsert.format("a"))
+    assert bot.propose(upsert.format("b"))["error"]["code"] == "out_of_scope"
+    assert db.all("SELECT n FROM branch ORDER BY 1") == [(-1,), (5,)]

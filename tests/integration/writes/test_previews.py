@@ -5,6 +5,7 @@ from tests.integration.writes.conftest import STAMP, counts, trigger, warnings
 
 
 def test_each_statement_shows_its_rows_before_and_after(items):
+    items.execute("SELECT setval('item_id_seq', 9)")
     before = items.contents()
     preview = ok(
         items.agent("bot").propose(

@@ -55,7 +55,9 @@ class Undo(Kind):
             raise conflicts.left_scope("wrote to a table or column")
         needs: Needs = Needs.of(run.entry(oid) for oid in {snapshot.subject for snapshot in own})
         needs |= Needs(gated=record.needed_approver) | self._original.vet_undo(call, record.payload)
-        return needs | DELETING if any(snapshot.old_values is None for snapshot in own) else needs
+        if any(snapshot.old_values is None for snapshot in own):
+            needs |= DELETING
+        return needs
 
     def preview(self) -> Preview:
         with self.call.transaction():
