@@ -4,6 +4,7 @@ It is installed and administered by a role such as a managed host provides, and 
 The tests keep a superuser of their own, in the part of the application and of whoever sets up its schema.
 """
 
+import contextlib
 import inspect
 import os
 
@@ -60,9 +61,8 @@ class Managed:
             names = [argument.name for argument in REGISTRY.tools[name].arguments]
             return self._taking(names, lambda given: self._call(session, name, given))
         if name == "record_inbound":
-            return lambda *given: database.exact_loads(
-                self.service.record_inbound(session.connection.info.user, *given)
-            )
+            caller = session.connection.info.user
+            return lambda *given, **named: database.exact_loads(self.service.record_inbound(caller, *given, **named))
         if name in _OPERATIONS and session.connection.info.user == "postgres":
             names = list(inspect.signature(_OPERATIONS[name]).parameters)[1:]
             return self._taking(names, lambda given: self._administer(name, given))
@@ -84,7 +84,8 @@ class Managed:
 
     def _administer(self, function, given):
         for (statement,) in self._db.all(_OWNED_BY_SUPERUSER):
-            self._db.execute(statement)
+            with contextlib.suppress(psycopg.errors.LockNotAvailable):  # a test may be holding a lock on purpose
+                self._db.execute(f"SET LOCAL lock_timeout = 100; {statement}")
         while True:
             try:
                 return administration.call(self._connection, function, **given)

@@ -6,6 +6,7 @@ import pytest
 from devtools.server import MissingLanguage, Server, has_translations
 from tests.acceptance.programs import missing
 from tests.harness import ROLES, Session
+from tests.hosts import add_administrator
 
 
 def server_speaking(language="de_DE"):
@@ -22,6 +23,7 @@ def server_speaking(language="de_DE"):
         server.stop()
         missing(f"PostgreSQL's messages for {language} are not installed.")
     server.add_role(*ROLES)
+    add_administrator(server)
     return server
 
 

@@ -45,6 +45,11 @@ DECLARE
     template regproc := 'countersign_private.runner_template';
     signature text := format('countersign_private.%I(%s)', runner, pg_get_function_arguments(template));
 BEGIN
+    -- One that has changed hands can be replaced only by its new owner, but dropped by the owner of the schema.
+    IF EXISTS (SELECT FROM pg_proc WHERE proname = runner::name AND pronamespace = 'countersign_private'::regnamespace
+                                     AND proowner <> owner) THEN
+        EXECUTE format('DROP FUNCTION %s', signature);
+    END IF;
     EXECUTE format(
         'CREATE OR REPLACE FUNCTION %s RETURNS text LANGUAGE plpgsql SECURITY DEFINER '
         'SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on SET array_nulls = on AS %L',

@@ -25,8 +25,11 @@ class Source:
     @cached_property
     def tokens(self) -> list[Token]:
         offsets = [0, *itertools.accumulate(len(character.encode()) for character in self.sql)]
-        scanned = (token for token in scan(self.sql) if not token.name.endswith("_COMMENT"))
-        found = [Token(offsets[token.start], offsets[token.end + 1], token.name) for token in scanned]
+        found = [
+            Token(offsets[first], offsets[last + 1], name)
+            for first, last, name in scan(self.sql)
+            if not name.endswith("_COMMENT")
+        ]
         return [*found, Token(len(self.data), len(self.data), "ASCII_59")]
 
     def at(self, position: int) -> int:

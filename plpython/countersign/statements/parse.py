@@ -39,7 +39,8 @@ def parse(sql: str) -> list[tuple[Node, int, int]]:
     ]
 
 
-def scan(sql: str) -> list[Any]:
+def scan(sql: str) -> list[tuple[int, int, str]]:
+    """Each token's first and last character, and its name."""
     return list(_result("scan", sql))
 
 
@@ -55,7 +56,8 @@ def attempt_here(function: str, sql: str) -> Attempt:
     from pglast import parser
 
     try:
-        return Attempt(getattr(parser, function)(sql))
+        result = getattr(parser, function)(sql)
+        return Attempt([token[:3] for token in result] if function == "scan" else result)
     except parser.ParseError as error:
         # pglast gives no code for an error. Its messages are built in, and never translated.
         too_deep = "stack depth" in str(error) or "memory exhausted" in str(error)
