@@ -42,7 +42,8 @@ def carry_out(site: Site, managed: sqlalchemy.Connection, connection: Connection
 def require_rights(connection: Connection) -> None:
     (me,) = database.records(
         connection,
-        """SELECT quote_ident(rolname) AS name, rolsuper OR rolcreaterole AS makes_roles, rolsuper OR rolinherit AS inherits,
+        """SELECT quote_ident(rolname) AS name, rolsuper OR rolcreaterole AS makes_roles,
+                  rolsuper OR rolinherit AS inherits,
                   pg_has_role(datdba, 'USAGE') AS owns, quote_ident(datname) AS database
            FROM pg_roles, pg_database WHERE rolname = current_user AND datname = current_database()""",
     )

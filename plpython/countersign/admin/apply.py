@@ -84,7 +84,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
             agent.write_mode == "review" or any(g.gate for g in agent.grants.values())
         ):
             warnings.append(
-                f"{name} needs an approver, and the policy names none. Only the administrator can approve its proposals."
+                f"{name} needs an approver, and the policy names none. Only the administrator can approve for it."
             )
     return warnings
 

@@ -97,7 +97,7 @@ def _weaker_guards(admin: Administration) -> Iterator[Finding]:
     if admin.host is None:
         yield Finding(
             "note",
-            "memory_mb does not bound an agent's statement in the server, and one that ignores a cancel keeps its priority.",
+            "memory_mb does not bound a statement in the server, and one that ignores a cancel keeps its priority.",
             "Nothing can be done about that from outside the server. docs/security.md lists what is weaker.",
         )
     yield from (Finding("note", *guard) for guard in unprivileged.weaker_guards(admin.db))
@@ -111,7 +111,8 @@ def _slots(admin: Administration) -> Iterator[Finding]:
                   (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL AND usename IS NOT NULL
                    AND usename::text <> countersign_private.role_name('worker')
                    AND NOT EXISTS (SELECT FROM countersign.agents WHERE login = usesysid)) AS others,
-                  (SELECT (CASE WHEN countersign.service() IS NULL THEN 2 ELSE 1 END) * coalesce(sum((limits->>'connections')::integer), 0) FROM countersign.agents
+                  (SELECT (CASE WHEN countersign.service() IS NULL THEN 2 ELSE 1 END)
+                          * coalesce(sum((limits->>'connections')::integer), 0) FROM countersign.agents
                    WHERE retired_at IS NULL AND key_created_at IS NOT NULL AND key_revoked_at IS NULL) AS agents"""
     ):
         if slots["agents"] + slots["others"] > slots["total"]:

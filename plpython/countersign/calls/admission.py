@@ -74,7 +74,7 @@ def require_person(agent: Agent) -> None:
     if not agent.person_usable:
         raise Refusal(
             "not_permitted",
-            f"{agent.person} has become a superuser or the administrator, or has been dropped, so nothing can run as them.",
+            f"{agent.person} has become a superuser or the administrator, or was dropped. Nothing can run as them.",
             "The administrator must bind the agent to an ordinary role.",
         )
 

@@ -9,6 +9,7 @@ import pytest
 
 from countersign.registry import REGISTRY
 from tests.harness import in_background, ok, refused, wait_until
+from tests.hosts import ON_SERVICE, in_database_only
 from tests.integration.calls.conftest import done, finish
 
 ENDLESS = "SELECT count(*) FROM generate_series(1, 3000) a, generate_series(1, 3000) b, generate_series(1, 3000) c"
@@ -40,6 +41,7 @@ def test_bad_sql_is_a_logged_refusal(jobs):
     assert bot.rows("SELECT 1" + "+1" * 190) == [[191]]
 
 
+@in_database_only("SQL picks the reply apart")
 def test_deeply_nested_values_are_answered(jobs):
     jobs.create("CREATE TABLE doc (id int PRIMARY KEY, body jsonb)")
     bot = jobs.bot()
@@ -130,6 +132,7 @@ def test_a_function_that_catches_the_cancel_is_stopped_all_the_same(jobs):
     assert jobs.usage() == [("run_sql", "rejected", "timeout")]
 
 
+@in_database_only("the caller is a backend")
 def test_a_cancel_stops_the_work_and_is_logged(jobs):
     bot = jobs.bot(read_seconds=600)
     call = in_background(bot.run_sql, ENDLESS)
@@ -140,6 +143,7 @@ def test_a_cancel_stops_the_work_and_is_logged(jobs):
     assert (jobs.value(RUNNING), jobs.usage()) == (0, [("run_sql", "rejected", "timeout")])
 
 
+@in_database_only("the caller is a backend")
 def test_a_terminated_caller_leaves_its_row_and_no_running_query(jobs):
     bot = jobs.another(jobs.bot(read_seconds=600))
     call = in_background(bot.run_sql, ENDLESS)
@@ -162,6 +166,7 @@ def test_a_killed_worker_is_replaced(jobs):
     assert jobs.usage("result") == [("error",), ("ok",)]
 
 
+@in_database_only("the cause goes to the server's log")
 def test_a_call_that_cannot_be_logged_is_refused(jobs):
     bot, worker = jobs.another(jobs.bot(write="direct")), jobs.value("SELECT countersign_private.role_name('worker')")
     jobs.execute(f"ALTER ROLE {worker} CONNECTION LIMIT 0")
@@ -173,6 +178,7 @@ def test_a_call_that_cannot_be_logged_is_refused(jobs):
     ok(bot.propose(finish()))
 
 
+@in_database_only("both limits take a superuser")
 def test_memory_and_temporary_files_are_limited(jobs):
     bot = jobs.bot(memory_mb=64, temp_file_mb=2)
     for sql in (
@@ -201,7 +207,7 @@ def test_a_database_in_another_encoding_works(new_db, encoding):
     bot = db.bot()
     bot.write("INSERT INTO word VALUES (1, 'café')")
     assert bot.rows("SELECT w FROM word") == [["café"]]
-    if encoding == "SQL_ASCII":
+    if encoding == "SQL_ASCII" and not ON_SERVICE:
         refused(bot.value(r"SELECT run_sql(convert_from('\xff', 'SQL_ASCII'))"), "invalid_argument")
 
 
@@ -215,7 +221,8 @@ def test_an_agent_whose_statement_ignores_the_cancel_is_refused_until_it_ends(jo
     os.kill(pid, signal.SIGSTOP)
     try:
         refused(call.result(), "timeout")
-        assert os.getpriority(os.PRIO_PROCESS, pid) == 19 and f"Process {pid} " in str(jobs.doctor())
+        assert ON_SERVICE or os.getpriority(os.PRIO_PROCESS, pid) == 19
+        assert f"Process {pid} " in str(jobs.doctor())
         refused(bot.run_sql("SELECT 1"), "locked"), refused(other.run_sql("SELECT 1"), "locked")
     finally:
         os.kill(pid, signal.SIGCONT)
