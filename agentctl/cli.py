@@ -23,7 +23,15 @@ from agentctl.database import Problem, message_of
 
 COMMANDS_BY_USER: dict[str, list[click.Command]] = {
     "administrators": [setup.install, policy.policy, policy.apply, keys.key, incidents.forget, setup.uninstall],
-    "operators": [keys.switch, oversight.status, setup.doctor, setup.maintain, dispatcher.worker, servers.web],
+    "operators": [
+        keys.switch,
+        oversight.status,
+        setup.doctor,
+        setup.maintain,
+        servers.serve,
+        dispatcher.worker,
+        servers.web,
+    ],
     "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
     "analysts and approvers": [oversight.log, oversight.usage],
     "agents": [servers.mcp, transfers.import_, transfers.export],
