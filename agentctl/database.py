@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 Tools = Callable[[str, Mapping[str, Any]], bytes]  # takes a tool's name and arguments, and gives its reply as JSON
+# With these keepalives, a server that vanishes without closing the connection is noticed in a minute, not two hours.
+LONG_LIVED = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 MAY_HAVE_TAKEN_EFFECT = (
     "The call may have taken effect. list_proposals shows that, and a confirm or undo is safe to repeat."
 )

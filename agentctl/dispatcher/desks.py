@@ -12,9 +12,6 @@ from countersign.db.errors import Unavailable
 if TYPE_CHECKING:
     from countersign.hosts.service.service import Service
 
-# With these keepalives, a server that vanishes without closing the connection is noticed in a minute, not two hours.
-_NETWORK = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
-
 
 class Desk(Protocol):
     def perform(self, function: str, /, **arguments: Any) -> Record: ...
@@ -37,7 +34,7 @@ class SqlDesk:
         self._connection.close()
 
     def _connect(self) -> database.Connection:
-        connection = database.connect(self._dsn, **_NETWORK)
+        connection = database.connect(self._dsn, **database.LONG_LIVED)
         # claim_message may wait for a lock, and must then see a kill switch that was turned off meanwhile. A stricter
         # isolation level would hide that.
         connection.execute("SET default_transaction_isolation = 'read committed'")

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import psycopg
+from psycopg.conninfo import make_conninfo
 
+from agentctl import database
 from agentctl.access.passwords import Outage
 from agentctl.database import Connection, Record, Tools
 from agentctl.mcp import arguments
 from agentctl.mcp.lines import INBOUND, Line
 from agentctl.mcp.pool import CONCURRENT_CALLS, Pool, Unreachable
 from countersign.calls import failures
-from countersign.db.errors import Interrupted, ServerError, Unavailable
+from countersign.db.errors import Interrupted, Unavailable
 
 if TYPE_CHECKING:
     from countersign.hosts.service.service import Service
@@ -29,7 +31,9 @@ _THREADS = 128  # most of them only wait for a worker
 
 class InProcess:
     def __init__(self, service: "Service", dsn: str) -> None:
-        self._service, self._own = service, Pool(dsn, size=1)
+        # Every request waits for this one connection, so it is given up once the server stops acknowledging.
+        self._own = Pool(make_conninfo(dsn, tcp_user_timeout=10_000, **database.LONG_LIVED), size=1)
+        self._service = service
         self._threads = ThreadPoolExecutor(_THREADS, "call")
 
     async def key_version(self, login: str) -> object:
@@ -62,7 +66,7 @@ class InProcess:
     def count_waiting(self) -> int | None:
         try:
             return int(self._service.perform("status")["waiting"])
-        except (Unavailable, ServerError):
+        except Unavailable:
             return None
 
     async def aclose(self) -> None:

@@ -6,6 +6,7 @@ import functools
 import pytest
 
 from devtools.server import Server
+from tests.acceptance.messages.conftest import gateway  # noqa: F401
 from tests.acceptance.service.deployment import Deployment
 from tests.harness import ROLES
 

@@ -30,6 +30,7 @@ writes_per_hour = 10000
 [agents.clerk]
 person = "alice"
 write = "confirm"
+messages = ["sms"]
 actions = ["public.reprice"]
 tables.item = { insert = true, update = true }
 [agents.junior]

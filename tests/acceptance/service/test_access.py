@@ -2,6 +2,9 @@
 
 from urllib.parse import urlsplit
 
+from psycopg.conninfo import conninfo_to_dict
+
+from agentctl.access.passwords import without_credentials
 from tests.acceptance.clients.drivers import Visitor, token
 from tests.acceptance.clients.test_mcp_access import knock
 from tests.harness import wait_until
@@ -86,3 +89,8 @@ def test_failures_on_all_three_ways_in_count_together_and_lock_out_nobody_who_is
         assert response.status_code == 429 and 0 < int(response.headers["retry-after"]) <= 300
         assert [served.status(bearer) for bearer in (shop.clerk, shop.carol, shop.junior)] == [200] * 3
         assert carol.get("/changes").url.path == "/changes"
+
+
+def test_callers_connect_with_nothing_that_says_who_the_service_is():
+    own = "host=db dbname=shop sslmode=verify-full user=u password=p passfile=f sslcert=c sslkey=k sslpassword=s"
+    assert conninfo_to_dict(without_credentials(own)) == {"host": "db", "dbname": "shop", "sslmode": "verify-full"}

@@ -90,6 +90,11 @@ def test_a_client_says_why_it_cannot_reach_a_service(service_shop):
         assert "not encrypted" in problem("--service", f"http://0.0.0.0:{port}")
     for address in (f"{shop.served.url}/mcp", "localhost", "http://localhost:port"):
         assert "address must be" in problem("--service", address)
+    shop.db.execute("UPDATE countersign.installation SET service_address = NULL")
+    try:
+        assert "none has been started" in problem()
+    finally:
+        shop.db.execute("UPDATE countersign.installation SET service_address = %s", shop.served.url)
     assert shop.db.usage() == []
 
 

@@ -15,6 +15,7 @@ from tests.acceptance.clients.drivers import price, run
 from tests.acceptance.service.deployment import authorization
 from tests.acceptance.service.test_tools import propose
 from tests.harness import in_background, ok, wait_until
+from tests.integration.messages.support import PHONE, delivery
 
 
 def test_killing_one_of_two_in_mid_commit_loses_nothing(shop):
@@ -43,15 +44,18 @@ SELECT count(*) FROM pg_locks waits JOIN pg_locks holds USING (pid)
 WHERE NOT waits.granted AND holds.relation = 'item'::regclass AND holds.mode = 'RowExclusiveLock'"""
 
 
-def test_it_runs_the_jobs_speaks_https_and_stops_cleanly(service_shop, tmp_path):
+def test_it_runs_the_jobs_speaks_https_and_stops_cleanly(service_shop, gateway, tmp_path):
     shop, certificate = service_shop, _self_signed(tmp_path / "both.pem")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    shop.served.call(shop.clerk, "propose_write", summary="Left waiting", sql="UPDATE item SET price = 1")
-    shop.tidied()
+    message = ok(shop.served.call(shop.clerk, "draft_message", channel="sms", recipient=PHONE, body="Tea is ready."))
+    ok(shop.served.call(shop.clerk, "confirm_send", message_id=message["message_id"]))
     options = ("--tls-cert", certificate, "--port", port, "--public-url", f"https://127.0.0.1:{port}")
-    with shop.another(*options, verify=ssl.create_default_context(cafile=certificate)) as served:
-        wait_until(lambda: served.events("maintain"))
+    with shop.another(
+        *options, "--sms-url", gateway.url, verify=ssl.create_default_context(cafile=certificate)
+    ) as served:
+        wait_until(lambda: delivery(shop.db, message["message_id"]) == "sent")
+        assert [post["to"] for post in gateway.posts] == [PHONE]
         export = (shop.urls["clerk"], "export", "SELECT 1", "--service", served.url)
         assert "is not trusted" in str(run(*export).exception)
         assert run(*export, env={"SSL_CERT_FILE": str(certificate)}).exit_code == 0
