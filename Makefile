@@ -3,10 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
-.PHONY: demo unit test lint corpus chaos soak fuzz pgspot bench installed docs
+.PHONY: demo unit test test-service lint corpus chaos soak fuzz pgspot bench installed docs
 
-demo: .venv/ready  ## KEEP=1 leaves the server running
-	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep)
+demo: .venv/ready  ## KEEP=1 leaves the server running; SERVICE=1 uses no superuser
+	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep) $(if $(SERVICE),--service)
 
 unit: .venv/ready  ## needs no server
 	$(BIN)/pytest -q tests/unit $(ARGS)
@@ -17,6 +17,10 @@ test: .venv/ready
 	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
 	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-service: .venv/ready  ## the integration tests again, with the engine in a service and no superuser
+	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
+	$(SERVER) COUNTERSIGN_HOST=service $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),tests/integration)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """What the tests do as users: administer a database, and call its functions through real logins."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -162,7 +163,9 @@ class Database(Session):
 
     def agentctl(self, *arguments, dsn=None, stdin=""):
         command = [sys.executable, "-m", "agentctl", *map(str, arguments), "--dsn", dsn or self.dsn]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+        calls_tools = self.managed and arguments[0] in ("undo", "proposals", "import", "export", "queries")
+        with self.managed.serving() if calls_tools else contextlib.nullcontext():
+            return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
 
     def contents(self):
         """The text of every row of every table in public."""

@@ -70,6 +70,12 @@ class Managed:
             return lambda: self.service.perform(name)
         return None
 
+    def serving(self):
+        """For a command that is a client. Not kept running, since it would also do the jobs that tests wait to do."""
+        from tests.acceptance.service.deployment import Served
+
+        return contextlib.closing(Served(self.url))
+
     def close(self):
         self.service.close()
         self._connection.close()
@@ -79,6 +85,7 @@ class Managed:
         return lambda *arguments, **named: function(dict(zip(names, arguments, strict=False)) | named)
 
     def _call(self, session, tool, given):
+        session.connection.execute("")  # fails if its key has been replaced, as signing in to the service would
         values = {name: value.obj if hasattr(value, "obj") else value for name, value in given.items()}
         return database.exact_loads(self.service.call(session.connection.info.user, tool, values))
 

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from tests.harness import Session, in_background, ok, refused, wait_until
+from tests.hosts import ON_SERVICE
 from tests.integration.calls.conftest import done, finish
 
 
@@ -41,7 +42,7 @@ def test_twenty_connections_racing_for_the_last_unit_commit_once(jobs):
     with gate.connection.transaction():
         gate.execute("LOCK countersign.scope_tables")
         calls = [in_background(racer.propose, finish(n)) for n, racer in enumerate(racers, 1)]
-        jobs.wait_for_blocked(20)
+        jobs.wait_for_blocked(4 if ON_SERVICE else 20)  # a service lets in four calls of one caller at a time
     codes = sorted(call.result().get("error", {}).get("code", "ok") for call in calls)
     assert (codes, done(jobs), jobs.value("SELECT used FROM countersign.budgets")) == (
         ["budget_exhausted"] * 19 + ["ok"],

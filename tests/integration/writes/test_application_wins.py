@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.harness import in_background, ok, refused, wait_until
+from tests.hosts import in_database_only
 from tests.integration.writes.conftest import holding, trigger
 
 BOTH_ROWS = "UPDATE item SET price = 5 WHERE id = 1; UPDATE item SET price = 5 WHERE id = 2"
@@ -101,6 +102,7 @@ def test_write_seconds_is_for_all_statements_and_runs_together(items):
     assert items.value("SELECT last_value FROM statements") <= 4
 
 
+@in_database_only("it stops the caller's backend")
 def test_the_locks_go_when_the_time_is_up_even_if_python_is_still_busy(items):
     # A stopped process stands in for a long computation in the caller's backend.
     pause_once(items, 0.3)
