@@ -25,7 +25,8 @@ _CALLS_EACH = 20
 
 def service(shop: Shop) -> Figures:
     server, hosted = shop.server, "hosted"
-    server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}' IN ROLE alice")
+    server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}'")
+    server.execute("GRANT alice TO host_admin WITH ADMIN OPTION")
     server.add_database(hosted, "OWNER host_admin")
     server.load(hosted, f"SET ROLE host_admin; {SCHEMA}".encode())
     admin = server.dsn(hosted, "host_admin")

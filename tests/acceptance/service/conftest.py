@@ -16,7 +16,8 @@ def deployments():
     """On a server of their own, since these tests change roles' passwords and pg_hba.conf."""
     with Server(log_connections="on") as server, contextlib.ExitStack() as stack:
         server.add_role(*ROLES)
-        server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}' IN ROLE alice")
+        server.execute(f"CREATE ROLE host_admin LOGIN CREATEROLE CREATEDB PASSWORD '{server.password}'")
+        server.execute("GRANT alice TO host_admin WITH ADMIN OPTION")
         yield functools.cache(lambda kind: stack.enter_context(contextlib.closing(Deployment(server, kind))))
         assert not server.crashed()
 
