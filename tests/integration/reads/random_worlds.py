@@ -82,9 +82,7 @@ class Worlds:
             members.append(Member("item_b", root, None if partitioned else 30, member_entry(chance, entry)))
         members.append(Member("item_c", members[-1] if members[2:] else root, 20, member_entry(chance, entry)))
         if chance.random() < 0.4:
-            # A writable table has a capture trigger, and PostgreSQL won't attach it to a parent with one of that name.
-            least = {READ_ONLY} if partitioned else set()
-            members.append(Member("item_late", root, 40, chance.choice([None, least, least | entry]), late=True))
+            members.append(Member("item_late", root, 40, chance.choice([None, {READ_ONLY}, entry]), late=True))
         if chance.random() < 0.1:
             root.entry = None
         return members
@@ -109,7 +107,10 @@ class Worlds:
     def _joining(self, member):
         if self.layout == "inherited":
             return f"ALTER TABLE {member.name} INHERIT item;"
-        return f"ALTER TABLE item ATTACH PARTITION {member.name} {_bounds(member)};"
+        return (
+            f"DROP TRIGGER IF EXISTS countersign_capture ON {member.name};"  # as docs/policy.md tells the DBA to
+            f"ALTER TABLE item ATTACH PARTITION {member.name} {_bounds(member)};"
+        )
 
     def _triggers(self):
         """None puts a withheld value where the policy shows it: the database's own code is trusted not to."""
