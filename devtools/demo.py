@@ -73,7 +73,8 @@ def main(keep: bool, service: bool) -> None:
         url = stack.enter_context(served_shop(server)) if service else example_shop(server)
         show(server, url)
         if keep:
-            roles = {
+            owner = "host_admin" if service else "postgres"
+            roles = {"DBA": owner, "person": "alice", "approver": "carol", "analyst": "dana"}
                 "DBA": "host_admin" if service else "postgres",
                 "person": "alice",
                 "approver": "carol",

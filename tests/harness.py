@@ -63,6 +63,10 @@ class Session:
 
         return call
 
+    def serving(self):
+        """Meanwhile agentctl's commands can call tools."""
+        return self.managed.serving() if self.managed else contextlib.nullcontext()
+
     def execute(self, query, *parameters):
         return self.connection.execute(query, parameters or None)
 
@@ -163,8 +167,8 @@ class Database(Session):
 
     def agentctl(self, *arguments, dsn=None, stdin=""):
         command = [sys.executable, "-m", "agentctl", *map(str, arguments), "--dsn", dsn or self.dsn]
-        calls_tools = self.managed and arguments[0] in ("undo", "proposals", "import", "export", "queries")
-        with self.managed.serving() if calls_tools else contextlib.nullcontext():
+        calls_tools = arguments[0] in ("undo", "proposals", "import", "export", "queries")
+        with self.serving() if calls_tools else contextlib.nullcontext():
             return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
 
     def contents(self):

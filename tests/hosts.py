@@ -99,4 +99,4 @@ class Managed:
             except psycopg.Error as error:
                 if error.sqlstate != "CS005":
                     raise
-                self._db.execute(error.diag.message_detail)  # the GRANTs that it asks for
+                self._db.execute(f"SET LOCAL lock_timeout = 5000; {error.diag.message_detail}")  # its GRANTs

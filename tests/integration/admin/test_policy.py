@@ -160,6 +160,7 @@ def test_a_file_saved_on_windows_applies_like_a_clean_one(club, tmp_path):
 
 def test_apply_does_not_queue_behind_the_application(club):
     application = club.another(club)
+    club.bot({"member": ""})
     with application.connection.transaction():
         application.execute("UPDATE member SET name = name")
         club.apply_policy(club.policy(), True)

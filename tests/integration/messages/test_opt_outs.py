@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from tests.harness import ok, refused
+from tests.hosts import in_database_only
 from tests.integration.messages.support import ADA, PHONE, delivery, draft, messenger, release
 
 LONDON, BERLIN = "+442079460123", "+4915123456789"
@@ -83,6 +84,7 @@ def test_an_opt_out_is_checked_again_at_release_and_at_delivery(db):
     assert delivery(db, released) == "skipped"
 
 
+@in_database_only("a trigger calls it by SQL")
 def test_the_application_may_record_inbound_and_its_agents_may_not(db):
     db.create(
         """CREATE TABLE inbox (sender text, body text);

@@ -5,10 +5,12 @@ from agentctl.database import exact_loads
 from devtools.setup import SHOP
 from tests.acceptance.docs.test_manual import blocks
 from tests.harness import ok
+from tests.hosts import in_database_only
 
 PAGE = "docs/processes.md"
 
 
+@in_database_only("it is written in SQL")
 def test_the_manuals_example_runs_as_shown(db):
     for name in ("shop.sql", "processes.sql"):
         db.execute((SHOP / name).read_text())

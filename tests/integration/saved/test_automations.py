@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from agentctl.cli import agentctl
 from countersign.features.saved.schedule import next_run
 from tests.harness import in_background, ok, refused
+from tests.hosts import ON_SERVICE
 from tests.integration.builds.support import details
 from tests.integration.saved.support import apply, publish, save, time_passes
 
@@ -36,13 +37,13 @@ def test_it_runs_once_for_each_due_time_as_its_agent(db, running):
     refused(running.run_scheduled("q"), "not_permitted")
     refused(running.run_report("q"), "invalid_argument")
     db.execute("UPDATE countersign.query_schedules SET due_at = now() - interval '3 days'")
-    with db.connection.transaction(force_rollback=True):
+    with db.connection.transaction(force_rollback=True):  # A service's transaction is its own, and so is not lost.
         lost = db.run_due()["ran"]
     assert db.usage("tool, client, user_email, result, row_count, produced_id")[-1] == (
         ("run_scheduled", "bot", "alice@example.com", "ok", 2, lost["run_id"])
     )
     refused(running.run_scheduled("q"), "not_permitted")
-    assert [db.run_due()["ran"], db.run_due()["ran"]] == [lost, None]
+    assert [db.run_due()["ran"], db.run_due()["ran"]] == [None if ON_SERVICE else lost, None]
     (kept,) = running.list_runs("q")["runs"]
     assert kept["result"]["rows"] == [["tea"], ["pot"]]
     assert (
@@ -148,7 +149,8 @@ def test_results_are_kept_seven_days_and_shown_only_under_the_policy_they_were_r
 
 def test_an_approvers_pause_holds_until_an_approver_lifts_it(db, running):
     def command(*words):
-        result = CliRunner().invoke(agentctl, ["queries", *words, "--dsn", db.login("carol").dsn])
+        with db.serving():
+            result = CliRunner().invoke(agentctl, ["queries", *words, "--dsn", db.login("carol").dsn])
         assert result.exception is None
         return result.output
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.harness import in_background, ok, refused, wait_until
-from tests.hosts import in_database_only
+from tests.hosts import ON_SERVICE, in_database_only
 from tests.integration.writes.conftest import holding, trigger
 
 BOTH_ROWS = "UPDATE item SET price = 5 WHERE id = 1; UPDATE item SET price = 5 WHERE id = 2"
@@ -44,7 +44,7 @@ def test_the_worker_looks_for_a_deadlock_before_an_impatient_application_does(it
         application.execute("UPDATE item SET name = 'a' WHERE id = 1")
     ok(call.result())
     items.execute("CREATE FUNCTION patience() RETURNS text STABLE RETURN current_setting('deadlock_timeout')")
-    assert items.bot(agent='functions = ["patience"]').rows("SELECT patience()") == [["5ms"]]
+    assert items.bot(agent='functions = ["patience"]').rows("SELECT patience()") == [["1s" if ON_SERVICE else "5ms"]]
 
 
 @pytest.mark.parametrize("tool", ["confirm_write", "undo_write"])

@@ -8,7 +8,8 @@ from tests.integration.writes.conftest import refused_undo
 
 
 def run(command, session, *arguments):
-    return CliRunner().invoke(command, [*arguments, "--dsn", session.dsn])
+    with session.serving():
+        return CliRunner().invoke(command, [*arguments, "--dsn", session.dsn])
 
 
 def test_undo_since_goes_newest_first_and_lists_conflicts_with_the_switch_off(items):

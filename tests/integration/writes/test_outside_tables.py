@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import ok, refused
+from tests.hosts import in_database_only
 from tests.integration.writes.conftest import refused_undo, round_trip, trigger, warnings
 
 TABLES = """CREATE TABLE t (id serial PRIMARY KEY, body oid); INSERT INTO t (body) VALUES (lo_from_bytea(0, 'scan'));
@@ -31,7 +32,9 @@ def test_lo_manage(db):
     ("deed", "reason"),
     [
         ("PERFORM lo_put(OLD.body, 0, 'x')", "large object"),
-        ("PERFORM setval('ticket', 7)", "sets a sequence"),
+        pytest.param(
+            "PERFORM setval('ticket', 7)", "sets a sequence", marks=in_database_only("track_functions is off")
+        ),
         ("ALTER SEQUENCE ticket RESTART", "definitions"),
         ("DROP TABLE IF EXISTS other", "definitions"),
         ("CREATE OR REPLACE VIEW seen AS SELECT 1", "definitions"),

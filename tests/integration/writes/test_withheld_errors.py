@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import EVERYTHING, Database, ok, refused
+from tests.hosts import in_database_only
 from tests.integration.writes.conftest import trigger
 from tests.languages import server_speaking, unpin
 
@@ -150,6 +151,7 @@ def test_reads_are_cleaned_alike(firm):
         assert "withheld" not in withheld(bot.run_sql(sql))
 
 
+@in_database_only("only a superuser can set lc_messages")
 def test_agents_get_english_unless_the_workers_language_is_unpinned(german, german_server):
     assert "existiert nicht" in german.bot({}).run_sql("SELECT nothing")["error"]["message"]
     with Database(german_server).install() as pinned:

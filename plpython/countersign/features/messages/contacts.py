@@ -69,9 +69,10 @@ def sender_spellings(text: str, region: str | None) -> list[str]:
 
     text = _plain(text)
     if "@" in text:
-        address = parseaddr(text.removeprefix("mailto:"))[1] or text.rpartition("<")[2].rstrip(">")
-        if re.fullmatch(r"\S+@\S+", address):
-            return [_mailbox(address)]
+        # For a name with a comma, parseaddr gives nothing or the name's first word, depending on Python's version.
+        for address in (parseaddr(text.removeprefix("mailto:"))[1], text.rpartition("<")[2].rstrip(">")):
+            if re.fullmatch(r"\S+@\S+", address):
+                return [_mailbox(address)]
     elif digits := phonenumbers.normalize_digits_only(text).lstrip("0"):
         number = _parse(text, region)
         if number and "+" in text:

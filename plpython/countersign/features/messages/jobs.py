@@ -27,12 +27,12 @@ def inbound_terms(caller: str) -> tuple[bool, str | None]: ...
 def apply_inbound(said: Reply) -> Reply: ...
 
 
-def record_inbound(context: JobContext, caller: str, sender: str, text: str) -> Reply:
+def record_inbound(context: JobContext, caller: str, sender: str | None, text: str | None) -> Reply:
     permitted, region = context.worker.ask(inbound_terms(caller))
     if not permitted:
         hint = "The policy must list your role under messaging.inbound."
         return Refusal("not_permitted", "record_inbound is for the application, and never for an agent.", hint).reply()
-    words = (part.replace("\0", "").encode(errors="replace") for part in (sender[:1000], text[:10_000]))
+    words = ((part or "")[:10_000].replace("\0", "").encode(errors="replace") for part in (sender, text))
     return context.worker.ask(apply_inbound(json.loads(inbound.read(next(words), next(words), region))))
 
 
