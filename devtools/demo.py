@@ -75,11 +75,6 @@ def main(keep: bool, service: bool) -> None:
         if keep:
             owner = "host_admin" if service else "postgres"
             roles = {"DBA": owner, "person": "alice", "approver": "carol", "analyst": "dana"}
-                "DBA": "host_admin" if service else "postgres",
-                "person": "alice",
-                "approver": "carol",
-                "analyst": "dana",
-            }
             logins = {"agent": url} | {role: server.dsn("shop", user) for role, user in roles.items()}
             output.say()
             output.print_table(["as", "connect with"], ([r, f"{server.bin}/psql {dsn}"] for r, dsn in logins.items()))

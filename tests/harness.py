@@ -167,6 +167,8 @@ class Database(Session):
 
     def agentctl(self, *arguments, dsn=None, stdin=""):
         command = [sys.executable, "-m", "agentctl", *map(str, arguments), "--dsn", dsn or self.dsn]
+        if self.managed:
+            self.managed.adopt()
         calls_tools = arguments[0] in ("undo", "proposals", "import", "export", "queries")
         with self.serving() if calls_tools else contextlib.nullcontext():
             return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)

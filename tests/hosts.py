@@ -76,6 +76,12 @@ class Managed:
 
         return contextlib.closing(Served(self.url))
 
+    def adopt(self):
+        """Hands the administrator what the tests have made as a superuser."""
+        for (statement,) in self._db.all(_OWNED_BY_SUPERUSER):
+            with contextlib.suppress(psycopg.errors.LockNotAvailable):  # a test may be holding a lock on purpose
+                self._db.execute(f"SET LOCAL lock_timeout = 100; {statement}")
+
     def close(self):
         self.service.close()
         self._connection.close()
@@ -90,9 +96,7 @@ class Managed:
         return database.exact_loads(self.service.call(session.connection.info.user, tool, values))
 
     def _administer(self, function, given):
-        for (statement,) in self._db.all(_OWNED_BY_SUPERUSER):
-            with contextlib.suppress(psycopg.errors.LockNotAvailable):  # a test may be holding a lock on purpose
-                self._db.execute(f"SET LOCAL lock_timeout = 100; {statement}")
+        self.adopt()
         while True:
             try:
                 return administration.call(self._connection, function, **given)

@@ -57,6 +57,11 @@ def take_turn(connection: Connection, service: bool = False) -> None:
     if is_superuser:
         # Unlike an advisory lock, only a superuser can take this one, and it blocks no query.
         connection.execute("LOCK pg_extension IN SHARE UPDATE EXCLUSIVE MODE")
+    elif not is_installed(connection):
+        # There is no table of ours to lock yet. Setting the database's comment, to what it is, locks the database.
+        query = """SELECT format('COMMENT ON DATABASE %I IS %L', datname, shobj_description(oid, 'pg_database'))
+                   FROM pg_database WHERE datname = current_database()"""
+        connection.execute(database.value(connection, query).encode())
     if service and is_installed(connection):
         administration.become_administrator(connection)
         connection.execute("LOCK countersign.policy_events IN SHARE UPDATE EXCLUSIVE MODE")

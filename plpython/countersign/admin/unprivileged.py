@@ -12,7 +12,7 @@ _GUARDS = {
     "temp_file_limit": "temp_file_mb is not enforced, so only the time limit bounds an agent's temporary files.",
     "track_functions": "A preview lists every trigger that could have fired, and misses a trigger's setval().",
     "deadlock_timeout": "Only the service's own watch ends a deadlock before the application is aborted for it.",
-    "log_min_messages": "The server's log gets the parse trees of some of the agents' statements.",
+    "log_min_messages": "The server's log gets agents' errors, and the parse trees of some of their statements.",
     "log_parameter_max_length": "If the server logs statements, its log gets the service's secret and agents' rows.",
 }
 

@@ -1,6 +1,7 @@
 import json
 
 from tests.harness import EVERYTHING
+from tests.hosts import ON_SERVICE, in_database_only
 
 
 def problems(db):
@@ -48,10 +49,11 @@ def test_drift_is_found_and_applying_again_mends_it(club):
 
 
 def test_too_few_connection_slots_are_found(club):
-    club.bot(connections=100)
+    club.bot(connections=200 if ON_SERVICE else 100)
     assert "200 connection slots" in problems(club)["connection slots"]["message"]
 
 
+@in_database_only("a service has no files")
 def test_a_lost_secret_or_package_is_found_and_install_mends_it(new_db):
     db = new_db().install()
     db.bot()

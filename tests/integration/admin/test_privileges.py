@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from tests.harness import EVERYTHING
+from tests.hosts import ADMINISTRATOR, ON_SERVICE
 from tests.integration.admin.conftest import SCHEMA
 
-GRID = Path(__file__).with_name("privileges.txt")
+GRID = Path(__file__).with_name("privileges-service.txt" if ON_SERVICE else "privileges.txt")
 GRANTS = """
 SELECT CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END, object, string_agg(g.privilege_type,
     ',' ORDER BY g.privilege_type)
@@ -43,6 +44,7 @@ def test_the_grid_of_privileges_is_the_one_checked_in(new_db):
     lines = (
         re.sub(r"countersign_[0-9a-f]{8}_|(?<=^bot)_\w+|(?<=rows|heck)_\d+", "", " | ".join(row))
         for row in db.all(GRANTS)
+        if row[0] != ADMINISTRATOR  # who owns it all
     )
     grid = "\n".join(sorted(lines)) + "\n"
     if os.environ.get("UPDATE_GRID"):

@@ -114,7 +114,7 @@ def test_a_key_expires_in_an_open_session_too(jobs):
         )
         == 30
     )
-    bot = Session(key["url"])
+    bot = Session(key["url"], jobs.managed)
     with bot.connection:
         ok(bot.whoami())
         jobs.execute("UPDATE countersign.agents SET key_expires_at = now()")

@@ -243,6 +243,7 @@ def test_a_login_that_sits_on_a_lock_cannot_outlast_its_revocation_or_the_kill_s
     assert not calm.whoami()["ok"]
 
 
+@in_database_only("only a superuser can set log_min_messages")
 def test_a_huge_error_stays_out_of_the_servers_log(jobs):
     size = jobs.server.log.stat().st_size
     refused(jobs.bot().run_sql("SELECT repeat('x', 2000000)::int"), "database_error")

@@ -13,6 +13,7 @@ from countersign.db.host import Credentials
 from countersign.engine import Engine
 from countersign.registry import REGISTRY
 from tests.harness import ok, refused
+from tests.hosts import in_database_only
 
 ARCHITECTURE = Path(__file__).parents[3] / "docs" / "architecture.md"
 
@@ -57,6 +58,7 @@ def call(db):
     engine.close()
 
 
+@in_database_only("it reads the data directory")
 def test_the_whole_loop_runs_outside_the_server(db, call):
     db.bot()
     proposal = ok(call("bot", "propose_write", summary="A job", sql="INSERT INTO job VALUES (1, 'Paint')"))
@@ -67,6 +69,7 @@ def test_the_whole_loop_runs_outside_the_server(db, call):
     assert db.all("TABLE job") == [] and len(db.usage()) == 5
 
 
+@in_database_only("it reads the data directory")
 def test_the_manuals_new_kind_gets_the_whole_protocol(db, call, monkeypatch):
     example = {}
     exec(re.search(r"```python\n(.*?)```", ARCHITECTURE.read_text(), re.DOTALL)[1], example)

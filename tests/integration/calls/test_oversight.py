@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from tests.harness import EVERYTHING, in_background, ok, refused
+from tests.hosts import ADMINISTRATOR, ON_SERVICE
 from tests.integration.calls.conftest import finish
 
 EXAMPLE = """SELECT execution_timestamp, user_email, tool, result, decision, guard
@@ -70,7 +71,7 @@ def test_the_policy_version_and_history_follow_every_change(jobs):
     assert [version - versions[0] for version in versions] == [0, 0, 1, 2]
     assert jobs.login("dana").all("SELECT changed_by, changes FROM countersign.policy_history LIMIT 2") == [
         ("postgres", ["switch builds off"]),
-        ("postgres", ["bot: read_rows 500 -> 9"]),
+        (ADMINISTRATOR if ON_SERVICE else "postgres", ["bot: read_rows 500 -> 9"]),
     ]
 
 
