@@ -3,6 +3,8 @@
 Its fingerprint is empty, because an undo needs none: it restores exactly the snapshots, or refuses.
 """
 
+from typing import cast
+
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -44,7 +46,7 @@ class Undo(Kind):
 
     def vet(self, clock: str) -> Needs:
         call, record = self.call, self._find(locked=False)
-        self._original: type[RowChange] = call.registry.kinds[record.kind]
+        self._original = cast(type[RowChange], call.registry.kinds[record.kind])
         self._snapshots = snapshots.fetch(call, record)
         if not self.needs.as_agent:
             return Needs()
@@ -53,7 +55,7 @@ class Undo(Kind):
         own = [snapshot for snapshot in change.snapshots if snapshot.origin != "trigger"]
         if not (self._original.unscoped or all(_could_write(run, change, snapshot) for snapshot in own)):
             raise conflicts.left_scope("wrote to a table or column")
-        needs: Needs = Needs.of(run.entry(oid) for oid in {snapshot.subject for snapshot in own})
+        needs = Needs.of(run.entry(oid) for oid in {snapshot.subject for snapshot in own})
         needs |= Needs(gated=record.needed_approver) | self._original.vet_undo(call, record.payload)
         if any(snapshot.old_values is None for snapshot in own):
             needs |= DELETING
