@@ -47,6 +47,8 @@ bench: .venv/ready  ## ARGS="reads writes" runs only those groups
 pgspot: .venv/ready .venv/pgspot/ready
 	$(BIN)/python -m devtools.assembled > .venv/pgspot/assembled.sql
 	.venv/pgspot/bin/pgspot --ignore-lang plpython3u .venv/pgspot/assembled.sql
+	$(BIN)/python -m devtools.assembled --service > .venv/pgspot/service.sql
+	.venv/pgspot/bin/pgspot .venv/pgspot/service.sql
 
 installed: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.installed

@@ -78,6 +78,7 @@ DECLARE
     query jsonb := due->'query';
     was_due timestamptz := due->>'due_at';
     run countersign.query_run_records;
+    shown jsonb;
 BEGIN
     IF refusal IS NOT NULL THEN
         PERFORM countersign_private.record_run(query, (due->>'revision')::bigint, query->'published'->>'sql', was_due, '{}',
@@ -85,14 +86,16 @@ BEGIN
     END IF;
     UPDATE countersign.query_schedules SET due_at = next_due WHERE query_id = (query->>'id')::bigint;
     SELECT * INTO run FROM countersign.query_run_records WHERE query_id = (query->>'id')::bigint AND due_at = was_due;
+    shown := run.error;
     -- The message may quote a row, and an operator reads none.
-    IF session_user <> '{{prefix}}_worker' AND NOT countersign_private.is_administrator(quote_ident(session_user)::regrole) THEN
-        run.error := CASE WHEN run.error IS NOT NULL THEN jsonb_build_object(
-            'code', run.error->'code', 'message', run.error->'code', 'hint', 'An approver can read it in query_runs.') END;
+    IF shown IS NOT NULL AND session_user <> '{{prefix}}_worker'
+            AND NOT countersign_private.is_administrator(quote_ident(session_user)::regrole) THEN
+        shown := jsonb_build_object('code', shown->'code', 'message', shown->'code',
+                                    'hint', 'An approver can read it in query_runs.');
     END IF;
     RETURN jsonb_build_object('ok', true, 'ran', jsonb_build_object(
         'run_id', run.id, 'agent', due->'agent', 'name', query->'name', 'kind', query->'published'->'kind',
-        'ok', run.error IS NULL, 'row_count', run.result->'row_count', 'error', run.error));
+        'ok', run.error IS NULL, 'row_count', run.result->'row_count', 'error', shown));
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign.run_due() RETURNS jsonb
