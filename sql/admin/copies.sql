@@ -21,6 +21,7 @@ BEGIN
     FROM countersign.proposals WHERE state = 'waiting';
     DELETE FROM countersign.scope_tables;
     DELETE FROM countersign.approvers;
+    UPDATE countersign.installation SET service_address = NULL;
     UPDATE countersign.agents SET login = NULL, retired_at = now() WHERE retired_at IS NULL;
     PERFORM countersign.set_switch(false);
 END $$;

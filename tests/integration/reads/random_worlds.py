@@ -22,7 +22,7 @@ _RAISES = [
     "RAISE insufficient_privilege USING MESSAGE = {0}::text;",
     "RAISE undefined_column USING MESSAGE = {0}::text;",
     "PERFORM {0}::text::int;",
-    "PERFORM {0}::text::regclass;",
+    "PERFORM quote_ident({0}::text)::regclass;",  # quoted, so that only the message depends on the row
     "ASSERT false, {0}::text;",
     "EXECUTE format('SELECT %I', {0});",
 ]

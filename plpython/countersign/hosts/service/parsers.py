@@ -3,6 +3,7 @@
 The service runs this module as a program to start one.
 """
 
+import os
 import queue
 import resource
 import socket
@@ -25,8 +26,10 @@ class _Process:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+            # It needs none of the passwords that the service's environment may hold.
+            environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_"))}
             # In a session of its own, so that Ctrl-C reaches only the service. It ends when the service does.
-            self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
+            self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True, env=environment)
         self.pipe = Connection(ours.detach())
         self.exchange("scan", "", _START_SECONDS)
 
