@@ -58,7 +58,7 @@ def test_apply_prints_the_grants_that_it_lacks_and_uninstall_leaves_nothing(mana
     notes = managed.as_owner("doctor")
     assert notes.returncode == 0 and "memory_mb" in notes.stdout and "temp_file_mb" in notes.stdout
 
-    managed.execute("REVOKE app_owner FROM host_admin")
+    managed.execute("REVOKE app_owner FROM host_admin CASCADE")
     for command in (["install"], ["uninstall", "--yes"]):
         assert "GRANT app_owner TO host_admin" in managed.as_owner(*command).stderr
     managed.execute("".join(grants))
