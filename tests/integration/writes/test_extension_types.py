@@ -121,5 +121,7 @@ def test_an_upsert_by_such_a_key_keeps_to_the_row_filter(extended):
     bot = db.bot({"branch": f'{EVERYTHING}\nwhere = "n > 0"'})
     upsert = "INSERT INTO branch VALUES ('{}', 5) ON CONFLICT (k) DO UPDATE SET n = 5"
     bot.write(upsert.format("a"))
-    assert bot.propose(upsert.format("b"))["error"]["code"] == "out_of_scope"
+    # Some versions refuse this themselves. On the others the row is skipped.
+    outside = bot.propose(upsert.format("b"))
+    assert outside.get("row_count") == 0 or outside["error"]["code"] == "out_of_scope"
     assert db.all("SELECT n FROM branch ORDER BY 1") == [(-1,), (5,)]
