@@ -15,8 +15,11 @@ class Import(RowChange):
     sql: str | None = None  # set by import_records, which has just matched the rows and need not do so again
 
     def statements(self, clock: str) -> list[Statement]:
-        sql = self.sql or _write(self.call, msgspec.convert(self.proposal.payload, matching.Batch))
+        sql = self.sql or self.whole_sql()
         return prepare_writes(self.call, sql, clock, generated=True)
+
+    def whole_sql(self) -> str:
+        return _write(self.call, msgspec.convert(self.proposal.payload, matching.Batch))
 
 
 def _write(call: Call, batch: matching.Batch) -> str:
