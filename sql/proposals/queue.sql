@@ -40,12 +40,15 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.close_proposal(
-    proposal uuid, new_state countersign.proposal_state, decider text, new_note text, answer jsonb DEFAULT NULL
+    proposal uuid, new_state countersign.proposal_state, decider text, new_note text, answer jsonb DEFAULT NULL,
+    preview uuid DEFAULT NULL
 ) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE countersign.proposals
-    SET state = new_state, decided_at = clock_timestamp(), decided_by = decider, note = new_note, reply = answer
+    SET state = new_state, decided_at = clock_timestamp(), decided_by = decider, note = new_note, reply = answer,
+        current_preview_id = preview,
+        rules = CASE WHEN answer IS NULL THEN rules ELSE ARRAY(SELECT jsonb_array_elements_text(answer->'rules')) END
     WHERE id = proposal AND state = 'waiting';
     IF NOT FOUND THEN
         RETURN false;
@@ -96,14 +99,14 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.save_preview(
-    preview uuid, proposal uuid, revision bigint, held_to jsonb, shown json, for_agent boolean
+    preview uuid, proposal uuid, revision bigint, held_to jsonb, shown json, for_agent boolean, tripped jsonb,
+    review_minutes integer
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO countersign.previews (id, proposal_id, agent_revision, terms, body)
     VALUES (preview, proposal, revision, held_to, shown);
-    UPDATE countersign.proposals
-    SET agent_preview_id = CASE WHEN for_agent THEN preview ELSE agent_preview_id END
-    WHERE id = proposal;
+    UPDATE countersign.proposals SET agent_preview_id = preview WHERE id = proposal AND for_agent;
+    PERFORM countersign_private.make_current(preview, tripped, review_minutes);
     DELETE FROM countersign.previews
     WHERE id IN (SELECT id FROM countersign.previews WHERE proposal_id = proposal ORDER BY created_at DESC OFFSET 20)
       AND id IS DISTINCT FROM (SELECT agent_preview_id FROM countersign.proposals WHERE id = proposal);
@@ -112,7 +115,7 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.find_preview(preview uuid, proposal uuid, with_body boolean) RETURNS json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT json_build_object('terms', terms, 'revision', agent_revision,
+    RETURN (SELECT json_build_object('terms', terms, 'revision', agent_revision, 'rules', rules,
                                      'body', CASE WHEN with_body THEN body END)
             FROM countersign.previews WHERE id = preview AND proposal_id = proposal);
 END $$;

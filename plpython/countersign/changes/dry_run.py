@@ -9,7 +9,7 @@ from typing import Any
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import by_key, compare, counters, sequences, showing, snapshots
+from countersign.changes import by_key, compare, counters, measuring, sequences, showing, snapshots
 from countersign.changes.action import action_of
 from countersign.changes.ledger import why_irreversible
 from countersign.changes.perform import Outcome, perform
@@ -58,7 +58,7 @@ def preview(call: Call, statements: list[Statement], clock: str, expected_rows: 
     agreed.terms.clock = clock
     shown = showing.of_outcome(second, expected_rows, agreed.terms.undo)
     shown["warnings"] += sequences.warnings(call, second.deltas)
-    return Preview(shown, agreed.terms, second.needs)
+    return Preview(shown, agreed.terms, second.needs | measuring.of(call, second.effects))
 
 
 def _run_again(call: Call, earlier: Outcome, hold_rows: bool) -> tuple[Outcome, _Agreement | None]:

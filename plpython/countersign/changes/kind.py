@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
-from countersign.changes import compare, counters, dry_run, perform, snapshots
+from countersign.changes import compare, counters, dry_run, measuring, perform, snapshots
 from countersign.changes.rows import impact_of, keys_of
 from countersign.changes.run import Run
 from countersign.proposals.authority import WRITING, Needs
@@ -66,7 +66,8 @@ class RowChange(Kind):
         ]
         fingerprint = compare.fingerprint(outcome, terms.frees_clocks)
         advice = counters.advice(deltas) if fingerprint != terms.fingerprint else ""
-        return Result(fingerprint, reply, records, outcome.needs, impact_of(deltas), advice)
+        needs = outcome.needs | measuring.of(call, outcome.effects)
+        return Result(fingerprint, reply, records, needs, impact_of(deltas), advice)
 
 
 class Write(RowChange):

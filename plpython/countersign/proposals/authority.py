@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from countersign.calls import admission, budgets
@@ -13,6 +13,9 @@ from countersign.db.model import Agent, Entry, Standing
 from countersign.db.worker import Watch
 from countersign.policy import limits
 from countersign.policy.limits import Limit
+from countersign.proposals import approvals, rules
+from countersign.proposals.approvals import Tally
+from countersign.proposals.rules import Measure, Tripped
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,9 @@ class Needs:
     budgets: tuple[Limit, ...] = ()
     gated: bool = False  # only an approver may commit it
     held: bool = False  # even its dry run waits for an approver
-    as_agent: bool = True  # if not, it is an approver's own act, which no key, switch or budget stops
+    as_agent: bool = True  # if not, it is an approver's own act, which no key, switch, budget or rule stops
+    measures: tuple[Measure, ...] = ()  # what its rows come to under the agent's rules, until judge() has seen them
+    rules: Tripped = field(default_factory=dict)
 
     @classmethod
     def of(cls, entries: Iterable[Entry | None]) -> Self:
@@ -34,7 +39,7 @@ class Needs:
     @property
     def has_gate(self) -> bool:
         """Whether it needs an approver whatever the agent's write mode."""
-        return self.gated or self.held
+        return self.gated or self.held or bool(self.rules)
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(
@@ -43,6 +48,8 @@ class Needs:
             self.gated or other.gated,
             self.held or other.held,
             self.as_agent and other.as_agent,
+            self.measures + other.measures,
+            self.rules | other.rules,
         )
 
 
@@ -74,7 +81,66 @@ def needs_approver(agent: Agent, needs: Needs) -> bool:
     return who_commits(agent, needs) is Committer.APPROVER
 
 
+class RulesTripped(Refusal):
+    """The work would be committed, but for the approvals that these rules ask for."""
+
+    def __init__(self, tripped: Tripped) -> None:
+        super().__init__(
+            "approval_required",
+            _explained(tripped, "asks for approval"),
+            "Nothing was saved. Tell your person that it needs an approver.",
+            rules=sorted(tripped),
+        )
+        self.tripped = tripped
+
+
+def judge(call: Call, needs: Needs, to_commit: bool) -> Needs:
+    """Adds the rules that the measured rows trip, or refuses. For a commit, it is called once, in its transaction."""
+    if not (needs.measures and needs.as_agent):
+        return needs
+    tripped, known = rules.tripped_by(call, needs.measures, keep=to_commit), rules.of(call.agent)
+    if refusing := {name: reason for name, reason in tripped.items() if known[name].refuse}:
+        raise Refusal(
+            "refused_by_rule",
+            _explained(refusing, "refuses this change"),
+            "Nothing was saved, and no approver can allow it. Propose a change that keeps to the rule.",
+            rules=sorted(refusing),
+        )
+    return replace(needs, measures=(), rules=needs.rules | tripped)
+
+
+def _explained(tripped: Tripped, deed: str) -> str:
+    return " ".join(f"The rule {name} {deed}. {reason}" for name, reason in sorted(tripped.items()))
+
+
+def count_approvals(call: Call, preview_id: str | None, tripped: Tripped) -> Tally:
+    """Those that the preview had before the caller's. Refuses a caller whose approval could never count."""
+    tally = approvals.tally(call, preview_id, tripped)
+    if not tally.admits(call.caller):
+        roles = " or ".join(tally.awaited_roles) or "the administrator"
+        raise Refusal(
+            "not_permitted",
+            f"This proposal is for {roles} to approve" + (f", by the rule {', '.join(tripped)}." if tripped else "."),
+            "Ask one of them. You can still reject it.",
+            rules=sorted(tripped),
+        )
+    return tally
+
+
+def require_approvals(call: Call, needs: Needs, preview_id: str | None) -> Tally | None:
+    """Under the proposal's lock. Gives the approvals, the caller's among them, if any rule asks for some."""
+    require_committer(call, needs)
+    if not needs.rules:
+        return None
+    tally = approvals.tally(call, preview_id, needs.rules)
+    if not tally.admits(call.caller) or tally.including(call.caller).unfilled:
+        raise RulesTripped(needs.rules)
+    return tally.including(call.caller)
+
+
 def require_committer(call: Call, needs: Needs) -> None:
+    if call.by_agent and needs.rules:
+        raise RulesTripped(needs.rules)
     if call.by_agent and needs_approver(call.agent, needs):
         raise Refusal(
             "approval_required",
@@ -123,6 +189,18 @@ def require_budgets(agent: Agent, needs: Needs) -> None:
             raise budgets.exhausted(agent, budget)
 
 
+def obstacle(call: Call, needs: Needs) -> Reply | None:
+    """The refusal that an approval would meet whatever the rows hold, so that an approver is told before pressing."""
+    try:
+        require_another_person(call)
+        require_standing(call.standing, needs)
+        require_budgets(call.agent, needs)
+    except Refusal as refusal:
+        error: Reply = refusal.reply()["error"]
+        return error
+    return None
+
+
 def settle(call: Call, needs: Needs) -> None:
     """The last step before a commit. The work may have taken a while, so all that allowed it is checked again.
 
@@ -130,7 +208,8 @@ def settle(call: Call, needs: Needs) -> None:
     """
     standing = call.worker.ask(admission.read_standing(call.caller, call.agent.id, hold=True), watch=Watch.CALLER)
     assert standing.agent is not None
-    if not call.by_agent and not standing.approver:
+    # Under a rule, require_approvals has just asked who may approve.
+    if not (call.by_agent or standing.approver or needs.rules):
         raise Refusal("not_permitted", "You are no longer an approver for this agent.", "Ask another approver.")
     if standing.agent.revision != call.agent.revision:
         raise Refusal("locked", "The policy changed during the call, and nothing was saved.", "Call again.")

@@ -6,11 +6,13 @@ from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.db.commands import BEGIN
-from countersign.proposals import authority, commit, previews, queue
+from countersign.policy import limits
+from countersign.proposals import approvals, authority, commit, differences, previews, queue, rules
 from countersign.proposals.authority import Needs
 from countersign.proposals.kind import kind_of
-from countersign.proposals.propose import make_preview
+from countersign.proposals.propose import approvals_wanted, make_preview
 from countersign.proposals.queue import Proposal
+from countersign.proposals.rules import Tripped
 
 # Trying again would not help after these. After any other refusal the proposal keeps waiting.
 _FINAL = {
@@ -48,8 +50,12 @@ def _commit_once(call: Call, proposal: Proposal, preview_id: str | None, allow_b
         if not call.worker.is_connected:
             raise
         proposal = queue.reread(call, proposal)
-        if proposal.state == "committed" and proposal.reply:
-            return dict(proposal.reply)
+        # An approver must not be told that what they saw was saved, if another preview was. The first release did not
+        # keep which one.
+        is_same = call.by_agent or proposal.current_preview_id in (preview_id, None)
+        if proposal.state == "committed" and proposal.reply and is_same:
+            already = {"by": proposal.decided_by, "at": proposal.decided_at}
+            return dict(proposal.reply) | ({} if proposal.decided_by == call.caller else {"already": already})
         queue.require_waiting(proposal)
         if refusal.code in _FINAL and not refusal.is_servers_fault:
             call.ask(queue.close(call, proposal, "failed", refusal.message))
@@ -60,41 +66,81 @@ def _commit(call: Call, proposal: Proposal, preview_id: str | None, allow_bulk: 
     queue.require_waiting(proposal)
     authority.require_committer(call, Needs(gated=proposal.needs_approver))
     stored = call.ask(previews.find_preview(preview_id, proposal.id, with_body=False))
-    if stored is None:
-        raise Refusal(
-            "not_found",
-            "The proposal has no preview with this id.",
-            "Call dry_run, and approve the preview that it returns.",
-        )
+    if stored is None or preview_id is None:
+        raise _no_such_preview()
     kind = kind_of(call, proposal)
     kind.prepare(stored.terms.clock)
+    kind.needs |= Needs(rules=rules.in_force(call.agent, stored.rules))
+    is_counted = not call.by_agent and (kind.needs.rules or not call.standing.approver)
+    if is_counted and (waiting := _approve_in_part(call, proposal, preview_id, kind.needs.rules)):
+        return waiting
     try:
-        return commit.commit(kind, stored.terms, commit.Filing.QUEUED, allow_bulk)
+        return commit.commit(kind, stored.terms, commit.Filing.QUEUED, allow_bulk, preview_id)
+    except authority.RulesTripped as found:
+        # The rows are as previewed, but a total has grown or a rule is new. So the preview stands, and needs more.
+        with call.worker.transaction(BEGIN):
+            queue.require_waiting(queue.lock(call, proposal))
+            call.worker.commit(previews.make_current(preview_id, found.tripped, limits.REVIEW_MINUTES))
+        if call.by_agent:
+            found.hint = "Nothing was saved. It now waits for an approver; check_proposal tells you the outcome."
+            raise
+        return _commit(call, proposal, preview_id, allow_bulk)
     except commit.PreviewOutdated as outdated:
         again = "confirm again" if call.by_agent else "approve its preview_id"
         raise Refusal(
             "rows_changed",
             "The rows have changed since the preview, and nothing was saved.",
             f"Review the fresh preview. If it is still wanted, {again}. {outdated}".strip(),
-            preview=_fresh_preview(call, proposal),
+            preview=_fresh_preview(call, proposal, preview_id),
         ) from None
+
+
+def _approve_in_part(call: Call, proposal: Proposal, preview_id: str, tripped: Tripped) -> Reply | None:
+    """None if the caller's approval is the last that is needed. That one is kept only by its commit."""
+    with call.worker.transaction(BEGIN):
+        # Of two who approve at once, the second waits here and then counts the first.
+        queue.require_waiting(queue.lock(call, proposal))
+        if call.ask(previews.find_preview(preview_id, proposal.id, with_body=False)) is None:
+            raise _no_such_preview()
+        before = authority.count_approvals(call, preview_id, tripped)
+        tally = before.including(call.caller)
+        if not tally.unfilled:
+            return None
+        added = [approvals.add_approval(preview_id, call.caller)] if before.awaits(call.caller) else []
+        call.usage.produced_id, call.usage.decision = proposal.id, "approval_required"
+        call.commit(*added, previews.make_current(preview_id, {}, limits.REVIEW_MINUTES))
+    return {
+        "pending_id": proposal.id,
+        "preview_id": preview_id,
+        "state": "waiting",
+        "rules": list(tripped),
+    } | tally.shown()
+
+
+def _no_such_preview() -> Refusal:
+    return Refusal(
+        "not_found",
+        "The proposal has no preview with this id.",
+        "Call dry_run, and approve the preview that it returns.",
+    )
 
 
 def dry_run(call: Call, pending_id: str) -> Reply:
     proposal = queue.find(call, pending_id)
     queue.require_waiting(proposal)
-    return _fresh_preview(call, proposal) | {"pending_id": proposal.id, "state": "waiting"}
+    return _fresh_preview(call, proposal, proposal.current_preview_id) | {"pending_id": proposal.id, "state": "waiting"}
 
 
-def _fresh_preview(call: Call, proposal: Proposal) -> Reply:
+def _fresh_preview(call: Call, proposal: Proposal, earlier_id: str | None) -> Reply:
     kind = kind_of(call, proposal)
     kind.prepare()
     preview = make_preview(kind)
+    differences.note(call, preview, proposal.id, earlier_id)
     with call.worker.transaction(BEGIN):
         queue.require_waiting(queue.lock(call, proposal))
         call.worker.commit(preview.save(call, proposal.id))
     call.usage.impact = Impact(preview.shown["row_count"])
-    return previews.for_caller(call, preview.shown)
+    return previews.for_caller(call, preview.shown) | approvals_wanted(call, preview)
 
 
 def reject_write(call: Call, pending_id: str, note: str | None) -> Reply:

@@ -61,6 +61,10 @@ class Kind(ABC):
     def apply(self, terms: Terms) -> Result:
         """Does the work, in the transaction that commit.py has opened and will end."""
 
+    def whole_sql(self) -> str:
+        """For an approver to run by hand. A kind whose stored SQL is abridged or incomplete writes it out here."""
+        return self.proposal.sql or ""
+
 
 def kind_of(call: Call, proposal: Proposal) -> Kind:
     kind: type[Kind] = call.registry.kinds[proposal.kind]

@@ -9,7 +9,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.policy import limits
-from countersign.proposals import previews, queue
+from countersign.proposals import approvals, authority, previews, queue, rules
 from countersign.proposals.queue import Proposal
 
 _FIELDS = ("kind", "state", "summary", "needs_approver", "created_at", "expires_at", "decided_by", "note")
@@ -17,7 +17,10 @@ _FIELDS = ("kind", "state", "summary", "needs_approver", "created_at", "expires_
 
 def check_proposal(call: Call, pending_id: str) -> Reply:
     proposal = queue.find(call, pending_id)
-    return dict(proposal.reply or {}) | _summary(proposal)
+    preview_id = proposal.current_preview_id
+    if call.by_agent and proposal.state == "waiting" and not proposal.needs_approver:
+        preview_id = proposal.agent_preview_id  # the one that its confirm would commit
+    return _progress(call, proposal, preview_id) | dict(proposal.reply or {}) | _summary(proposal)
 
 
 def list_proposals(call: Call) -> Reply:
@@ -27,12 +30,27 @@ def list_proposals(call: Call) -> Reply:
 
 def show_proposal(call: Call, pending_id: str, preview_id: str | None) -> Reply:
     proposal = queue.find(call, pending_id)
-    shown = _current_preview(call, proposal, proposal.agent_preview_id if preview_id is None else as_id(preview_id))
-    return _fields(proposal, "sql") | {
-        "agent": call.agent.name,
-        "person": call.agent.person,
-        "preview": shown and previews.for_caller(call, shown),
-    }
+    preview_id = proposal.agent_preview_id if preview_id is None else as_id(preview_id)
+    shown = _current_preview(call, proposal, preview_id)
+    return (
+        _fields(proposal, "sql")
+        | _progress(call, proposal, preview_id)
+        | {
+            "agent": call.agent.name,
+            "person": call.agent.person,
+            "preview": shown and previews.for_caller(call, shown),
+            "obstacle": _obstacle(call, proposal, shown),
+        }
+    )
+
+
+def _obstacle(call: Call, proposal: Proposal, shown: Reply | None) -> Reply | None:
+    if call.by_agent or proposal.state != "waiting":
+        return None
+    needs = call.registry.kinds[proposal.kind].needs
+    verbs = [bytes(part["verb"]) for part in (shown["statements"] + shown["cascades"] if shown else ())]
+    deletes = any(verb.startswith((b'"DELETE', b'"DROP')) for verb in verbs)
+    return authority.obstacle(call, needs | authority.DELETING if deletes else needs)
 
 
 def unless_reader(call: Call, listing: Reply) -> list[Reply]:
@@ -54,6 +72,25 @@ def preview_rows(call: Call, pending_id: str, preview_id: str, row_offset: int) 
     ]
     end = row_offset + max(1, call.limit("preview_rows"))
     return {"rows": rows[row_offset:end], "total": len(rows), "next_offset": end if end < len(rows) else None}
+
+
+def _progress(call: Call, proposal: Proposal, preview_id: str | None) -> Reply:
+    """How far this preview is from having the approvals that it needs."""
+    shown: Reply = {"preview_id": preview_id, "rules": proposal.rules}
+    if proposal.state == "waiting" and proposal.needs_approver:
+        stored = call.ask(previews.find_preview(preview_id, proposal.id, with_body=False))
+        tripped = rules.in_force(call.agent, stored.rules if stored else {})
+        tally = approvals.tally(call, preview_id, tripped)
+        # All may have approved, if the policy has come to ask for fewer. Any of them can then commit it.
+        may_approve = tally.awaits(call.caller) if tally.unfilled else tally.admits(call.caller)
+        return (
+            shown | {"rules": list(tripped)} | tally.shown() | ({} if call.by_agent else {"may_approve": may_approve})
+        )
+    needed = int(proposal.needs_approver)
+    given = [{"by": proposal.decided_by, "at": proposal.decided_at}] if needed and proposal.reply else []
+    shown |= {"approvals": {"given": len(given), "needed": needed}, "approved_by": given, "waiting_for": []}
+    shown |= {name: value for name, value in (proposal.reply or {}).items() if name in shown}
+    return shown | ({} if call.by_agent else {"may_approve": proposal.state == "waiting"})
 
 
 def _fields(proposal: Proposal, *more: str) -> Reply:
@@ -78,4 +115,4 @@ def _current_preview(call: Call, proposal: Proposal, preview_id: str | None) -> 
             part | {listed: objects.decode(part[listed]) for listed in ("rows", "groups")}
             for part in objects.decode(shown[name])
         ]
-    return shown
+    return shown | rules.shown(call.agent, stored.rules)

@@ -12,6 +12,7 @@ from countersign.calls.tools import Reply
 from countersign.db.commands import Command, entry_point
 from countersign.policy import limits
 from countersign.proposals.authority import Needs
+from countersign.proposals.rules import Tripped
 
 
 class Terms(msgspec.Struct):
@@ -29,11 +30,25 @@ class Terms(msgspec.Struct):
 class StoredPreview(msgspec.Struct):
     terms: Terms
     revision: int  # of the agent's policy when it was made
+    rules: Tripped  # a commit that was tried may have found more than the body lists
     body: msgspec.Raw
 
 
 @entry_point
-def save_preview(preview: str, proposal: str, revision: int, held_to: Terms, shown: Reply, for_agent: bool) -> None: ...
+def save_preview(
+    preview: str,
+    proposal: str,
+    revision: int,
+    held_to: Terms,
+    shown: Reply,
+    for_agent: bool,
+    tripped: Tripped,
+    review_minutes: int,
+) -> None: ...
+
+
+@entry_point
+def make_current(preview: str, tripped: Tripped, review_minutes: int) -> None: ...
 
 
 @entry_point
@@ -50,7 +65,16 @@ class Preview:
         self.id = self.shown["preview_id"] = str(uuid.uuid4())
 
     def save(self, call: Call, proposal_id: str) -> Command[None]:
-        return save_preview(self.id, proposal_id, call.agent.revision, self.terms, self.shown, call.by_agent)
+        return save_preview(
+            self.id,
+            proposal_id,
+            call.agent.revision,
+            self.terms,
+            self.shown,
+            call.by_agent,
+            self.needs.rules,
+            limits.REVIEW_MINUTES,
+        )
 
 
 def blank(undo: Reply) -> Reply:
@@ -94,7 +118,9 @@ def for_caller(call: Call, shown: Reply) -> Reply:
         return [item for item in items if (room := room - len(msgspec.json.encode(item))) >= 0]
 
     def cut(part: Reply) -> Reply:
-        rows = fitting(part["rows"][:most])
+        rows = part["rows"][:most]
+        if call.by_agent:  # The rest of each row is for an approver. An agent can read it when it needs it.
+            rows = fitting([{name: field for name, field in row.items() if name != "rest"} for row in rows])
         return part | {"rows": rows, "groups": fitting(part["groups"]), "truncated": len(rows) < len(part["rows"])}
 
     return shown | {name: [cut(part) for part in shown[name]] for name in ("statements", "cascades")}

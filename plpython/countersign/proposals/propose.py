@@ -1,11 +1,12 @@
 """The first half of a proposal's way: vet it, preview it, and then queue it or, in `direct` mode, commit it."""
 
 from countersign.calls import budgets
+from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.db.commands import BEGIN, Command
-from countersign.proposals import authority, commit, previews, queue
+from countersign.proposals import approvals, authority, commit, previews, queue, rules
 from countersign.proposals.authority import Committer
 from countersign.proposals.kind import Kind
 from countersign.proposals.previews import Preview
@@ -30,9 +31,13 @@ def propose_prepared(kind: Kind, *before_queueing: Command[object]) -> Reply:
         if committer is not Committer.AGENT:
             return _enqueue(kind, preview, committer, before_queueing)
         try:
-            reply = commit.commit(kind, preview.terms, commit.Filing.WITH_COMMIT, allow_bulk=False)
+            reply = commit.commit(
+                kind, preview.terms, commit.Filing.WITH_COMMIT, allow_bulk=False, preview_id=preview.id
+            )
         except commit.PreviewOutdated as outdated:
             advice = str(outdated)
+        except authority.RulesTripped:
+            continue  # another commit has added to a total, as the next preview will show
         else:
             done = {"expires_at": None, "needs_approver": False, "next": "It is saved. undo_write takes it back."}
             return previews.for_caller(call, preview.shown) | reply | done
@@ -45,6 +50,8 @@ def make_preview(kind: Kind) -> Preview:
     budgets.spend_try(kind.call, to_commit=False)
     preview = kind.preview()
     authority.require_standing(kind.call.standing, kind.needs | preview.needs)
+    preview.needs = authority.judge(kind.call, preview.needs, to_commit=False)
+    preview.shown |= rules.shown(kind.call.agent, preview.needs.rules)
     return preview
 
 
@@ -58,5 +65,11 @@ def _enqueue(kind: Kind, preview: Preview | None, committer: Committer, before: 
             held = previews.warning("dry_run_held", "The dry run is held back until an approver asks for it.")
             return queue.waiting_reply(proposal) | {"preview_id": None, "warnings": [held]}
         call.usage.impact = Impact(preview.shown["row_count"])
+        wanted = approvals_wanted(call, preview)
         call.commit(preview.save(call, proposal.id))
-    return previews.for_caller(call, preview.shown) | queue.waiting_reply(proposal)
+    return previews.for_caller(call, preview.shown) | queue.waiting_reply(proposal) | wanted
+
+
+def approvals_wanted(call: Call, preview: Preview) -> Reply:
+    """For a preview that has just been made. They are not stored with it, since they change."""
+    return approvals.tally(call, preview.id, preview.needs.rules).shown() if preview.needs.rules else {}

@@ -12,6 +12,7 @@ from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.db.commands import Command, entry_point
 from countersign.policy import limits
+from countersign.proposals import approvals
 
 
 class Proposal(msgspec.Struct):
@@ -26,6 +27,8 @@ class Proposal(msgspec.Struct):
     agent_id: int = 0
     state: str = "waiting"
     agent_preview_id: str | None = None
+    current_preview_id: str | None = None  # the last that was made or approved; in the end, the one committed
+    rules: list[str] = []  # that this preview trips
     created_at: str = ""
     expires_at: str = ""
     decided_at: str | None = None
@@ -50,15 +53,20 @@ def open_proposal(
 
 
 @entry_point
-def close_proposal(proposal: str, new_state: str, decider: str, new_note: str | None, answer: Reply | None) -> bool: ...
+def close_proposal(
+    proposal: str, new_state: str, decider: str, new_note: str | None, answer: Reply | None, preview: str | None
+) -> bool: ...
 
 
 def find(call: Call, pending_id: str, kind: str | None = None) -> Proposal:
     """One that the caller may see. An approver acts for its agent from here on."""
     proposal = call.ask(find_proposal(as_id(pending_id), locked=False))
-    admission.act_for(
-        call, proposal.agent_id if proposal and kind in (None, proposal.kind) else None, kind or "proposal"
-    )
+    if proposal and kind not in (None, proposal.kind):
+        proposal = None
+    if proposal and proposal.rules and call.ask(approvals.is_named_by_rule(call.caller, proposal.rules)):
+        call.standing = call.ask(admission.read_standing(call.caller, proposal.agent_id, hold=False))
+    else:
+        admission.act_for(call, proposal.agent_id if proposal else None, kind or "proposal")
     assert proposal is not None
     return proposal
 
@@ -81,6 +89,8 @@ def require_waiting(proposal: Proposal) -> None:
             f"The proposal is {proposal.state}.",
             "check_proposal says more. Propose again if the change is still wanted.",
             state=proposal.state,
+            decided_by=proposal.decided_by,
+            decided_at=proposal.decided_at,
         )
 
 
@@ -102,9 +112,14 @@ def add(call: Call, proposal: Proposal) -> Proposal:
 
 
 def close(
-    call: Call, proposal: Proposal, state: str, note: str | None = None, reply: Reply | None = None
+    call: Call,
+    proposal: Proposal,
+    state: str,
+    note: str | None = None,
+    reply: Reply | None = None,
+    preview_id: str | None = None,
 ) -> Command[bool]:
-    return close_proposal(proposal.id, state, call.caller, note, reply)
+    return close_proposal(proposal.id, state, call.caller, note, reply, preview_id)
 
 
 def waiting_reply(proposal: Proposal) -> Reply:

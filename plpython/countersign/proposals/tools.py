@@ -2,7 +2,7 @@
 
 from countersign.calls.tools import APPROVERS, EVERYONE, Access, Argument, Tool
 from countersign.policy import limits
-from countersign.proposals import decide, looking
+from countersign.proposals import decide, handover, looking
 
 _PENDING_ID = Argument("pending_id", "The proposal's id.")
 _PREVIEW_ID = Argument("preview_id", "The id of the preview that was reviewed.")
@@ -20,7 +20,8 @@ TOOLS = [
         looking.check_proposal,
         EVERYONE,
         "See whether a proposal still waits, and what was decided.",
-        "`state`, `note`; once committed, `undo_id`, `row_count` and `row_counts`",
+        "`state`, `note`, `preview_id`, `rules`, `approvals`, `approved_by`, `waiting_for`;"
+        " once committed, `undo_id`, `row_count` and `row_counts`",
         (_PENDING_ID,),
     ),
     Tool(
@@ -36,7 +37,8 @@ TOOLS = [
         EVERYONE,
         "Get a proposal's SQL and its preview again. Nothing is run.",
         "`summary`, `sql`, `kind`, `state`, `agent`, `person`, `needs_approver`, `created_at`, `expires_at`; `preview`,"
-        " which is null if there is none or the policy has changed since it was made",
+        " which is null if there is none or the policy has changed since it was made;"
+        " `obstacle`, the error that an approval would meet now, such as a switch that is off",
         (
             Argument("pending_id", "The proposal's id."),
             Argument("preview_id", "By default, the preview that the agent was last given.", default="NULL"),
@@ -58,10 +60,18 @@ TOOLS = [
         (_PENDING_ID, _PREVIEW_ID, Argument("row_offset", "How many rows to skip.", "bigint", "0")),
     ),
     Tool(
+        handover.proposal_sql,
+        APPROVERS,
+        "Get the whole SQL of a proposal that waits or was rejected, to edit and run by hand.",
+        "`sql`",
+        (_PENDING_ID,),
+    ),
+    Tool(
         decide.approve_write,
         Access("none", approvers=True, effect="destroys"),
-        "Commit exactly this preview of a proposal.",
-        "`undo_id`, `row_count`, `new_keys`",
+        "Approve exactly this preview of a proposal. The last approval that it needs commits it.",
+        "`undo_id`, `row_count`, `new_keys`, and `already` if someone else had committed it; or, while more"
+        " approvers are needed, the `state` waiting, `approvals` and `waiting_for`",
         (_PENDING_ID, _PREVIEW_ID),
     ),
     Tool(

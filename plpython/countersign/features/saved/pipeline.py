@@ -7,6 +7,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
+from countersign.changes import measuring
 from countersign.changes.perform import check_privileges, perform
 from countersign.changes.run import Run
 from countersign.db.commands import entry_point
@@ -75,6 +76,9 @@ def refresh(call: Call, table: str, sql: str, stack: contextlib.ExitStack) -> Re
     inserted = sum(delta.event == "insert" for delta in outcome.deltas)
     if inserted > most:
         raise _too_many_rows(most)
+    # Nobody is there to approve a run, so any rule that it trips stops it.
+    if tripped := authority.judge(call, measuring.of(call, outcome.effects), to_commit=True).rules:
+        raise authority.RulesTripped(tripped)
     authority.settle(call, _NEEDS)
     call.usage.impact = Impact(inserted)
     replaced = sum(delta.event == "delete" for delta in outcome.deltas)

@@ -1,0 +1,13 @@
+"""The policy's rules, their daily totals, and approvals."""
+
+from pathlib import Path
+
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    for path in sorted(Path(__file__).with_name(revision).glob("*.sql")):
+        op.get_bind().exec_driver_sql(path.read_text(encoding="utf-8"), execution_options={"no_parameters": True})

@@ -1,0 +1,142 @@
+"""Measures the rows that a proposal has changed by each of its agent's rules. proposals/rules.py judges the result.
+
+A rule sees each row once, from before the first statement to after the last. So a change can't slip under a rule by
+being made in several steps.
+"""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from countersign.calls import failures
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.changes.ledger import Effect, uncaptured
+from countersign.changes.rows import Delta, Row, net
+from countersign.db.commands import entry_point
+from countersign.db.errors import ServerError
+from countersign.db.quoting import identifier, literal
+from countersign.proposals import rules
+from countersign.proposals.authority import Needs
+from countersign.proposals.rules import Measure, Rule
+
+SIDES = ("old", "new")
+
+
+class _Changed(NamedTuple):
+    delta: Delta
+    counts: bool = True  # false for the two halves of a row that is deleted and then inserted again
+
+
+@entry_point
+def rule_tables(names: list[str]) -> dict[str, tuple[int, list[str]]]: ...
+
+
+def of(call: Call, effects: list[Effect], within_filters: bool = True) -> Needs:
+    """`within_filters` says that the run has held its own rows against the row filters, or withheld them."""
+    known = rules.of(call.agent)
+    if not known:
+        return Needs()
+    changed, counted_only = _changed_rows(effects), uncaptured(effects).keys()
+    tables, measures = call.ask(rule_tables(list(known))), []
+    for name, rule in known.items():
+        if rule.table is None:
+            measures.append(Measure(name, sum(row.counts and row.delta.origin != "trigger" for row in changed)))
+            continue
+        oid, names = tables.get(name, (0, []))
+        if counted_only & {rule.table, *names}:
+            raise _cannot_judge(name, "its table's rows are not being captured")
+        covered = [row for row in changed if any(side and oid in side.table.lineage for side in _sides(row.delta))]
+        seen = [row for row in covered if _is_seen(row.delta, rule, within_filters)]
+        measures.append(Measure(name, *_evaluate(call, name, rule, seen), unseen=len(seen) < len(covered)))
+    return Needs(measures=tuple(measures))
+
+
+def _changed_rows(effects: list[Effect]) -> list[_Changed]:
+    deltas = net([copy.copy(delta) for effect in effects for delta in effect.deltas], set())
+
+    def key(delta: Delta) -> tuple[object, ...]:
+        return delta.table.oid, *map((delta.before or delta.after or {}).get, delta.table.key)
+
+    deleted = {key(delta): delta for delta in deltas if delta.table.key and not delta.new}
+    pairs = [(deleted[key(delta)], delta) for delta in deltas if not delta.old and key(delta) in deleted]
+    halves = {half for pair in pairs for half in pair}
+    wholes = [msgspec.structs.replace(gone, new=back.new) for gone, back in pairs]
+    return [_Changed(delta, delta not in halves) for delta in deltas + wholes if not _is_as_before(delta)]
+
+
+def _is_as_before(delta: Delta) -> bool:
+    """Whether a write to a column that the agent can't read has changed it would tell the agent its value."""
+    return delta.before == delta.after and bool(delta.entry and set(delta.entry.update) <= set(delta.entry.read))
+
+
+def _sides(delta: Delta) -> tuple[Row | None, Row | None]:
+    return delta.old, delta.new
+
+
+def _is_seen(delta: Delta, rule: Rule, within_filters: bool) -> bool:
+    """Whether the agent may know the verdict. apply sees to the columns, but grants can change, and triggers can write
+    rows outside a filter.
+    """
+    if not rule.columns:
+        return True
+    if delta.is_filtered and (delta.origin == "trigger" or not within_filters):
+        return False
+    return bool(delta.entry and set(rule.columns) <= set(delta.entry.read))
+
+
+def _evaluate(call: Call, name: str, rule: Rule, changed: list[_Changed]) -> tuple[int, Decimal]:
+    if not (changed and (rule.when or rule.total)):
+        return sum(row.counts for row in changed), Decimal(0)
+    values = [
+        [str(counts), *(cell for side in _sides(delta) for cell in _cells(side, rule))] for delta, counts in changed
+    ]
+    # By the row's own table, since the rule's may have been renamed.
+    sql = query(rule, changed[0].delta.subject.name, values)
+    with contextlib.ExitStack() as stack:
+        if not call.worker.in_transaction:
+            stack.enter_context(call.worker.transaction(*call.begin(read_only=True)))
+        try:
+            answer = call.worker.ask(call.as_person("value", sql), call.seconds("write_seconds"))
+        except ServerError as error:
+            raise failures.general(error) or _cannot_judge(name, error.message) from None
+    counted, matched, amount = msgspec.json.decode(answer, type=tuple[int, int, Decimal])
+    if not amount.is_finite():
+        raise _cannot_judge(name, f"their total is {amount}")
+    return counted or min(matched, 1), amount
+
+
+def _cells(row: Row | None, rule: Rule) -> list[str]:
+    return ["true" if row else "NULL", *(literal(row.values[name] if row else None) for name in rule.columns)]
+
+
+def query(rule: Rule, table: str, values: Sequence[Sequence[str]]) -> str:
+    """Gives how many of the rows that count match, how many of all, and the total."""
+    # A first row of NULLs gives the columns their types, as in by_key.py.
+    types = ["NULL::pg_catalog.bool", *(f"(NULL::{table}).{identifier(name)}" for name in rule.columns)]
+    rows = ", ".join(f"({', '.join(row)})" for row in ([types[0], *types, *types], *values))
+    names, sources = ["counts"], []
+    for side in SIDES:
+        cells = {f"{side}_{number}": identifier(name) for number, name in enumerate(rule.columns)}
+        names += [f"{side}_row", *cells]
+        sources.append(f"LATERAL (SELECT {', '.join(f'{cell} AS {name}' for cell, name in cells.items())}) AS {side}")
+    return (
+        "SELECT pg_catalog.json_build_array(pg_catalog.count(*) FILTER (WHERE changed.counts), pg_catalog.count(*),"
+        f" coalesce(pg_catalog.sum({rule.total.sql if rule.total else 0}) FILTER (WHERE changed.counts), 0)::text)"
+        f" FROM (VALUES {rows}) AS changed ({', '.join(names)}), {', '.join(sources)}"
+        f" WHERE CASE WHEN changed.counts IS NOT NULL THEN {rule.when.sql if rule.when else 'true'} END"
+    )
+
+
+def _cannot_judge(name: str, why: str) -> Refusal:
+    return Refusal(
+        "refused_by_rule",
+        f"The rule {name} can't be judged on these rows: {why}.",
+        "Nothing was saved. Check the values. If they are right, the administrator must mend the rule, or apply the "
+        "policy again.",
+        rules=[name],
+    )

@@ -1,0 +1,106 @@
+"""Counts the approvals of one preview against the rules that it trips. Each rule needs its own number from its own
+approvers, and one person counts for every rule that names them.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.db.commands import entry_point
+from countersign.proposals import rules
+from countersign.proposals.rules import Tripped
+
+_NO_RULE = ""  # stands for the one approval, by an approver of the agent's, that a write mode or a gate asks for
+
+
+class Approval(msgspec.Struct):
+    by: str
+    at: str
+
+
+class Panel(msgspec.Struct):
+    """Those who may approve under one rule."""
+
+    roles: list[str]  # as the policy names them
+    people: set[str]
+    seats: int = 1  # how many of them must
+
+
+class _Facts(msgspec.Struct):
+    now: str
+    given: list[Approval]
+    panels: list[Panel]
+
+
+@entry_point
+def approval_facts(preview: str | None, agent: int, names: list[str], caller: str) -> _Facts: ...
+
+
+@entry_point
+def add_approval(preview: str, caller: str) -> None: ...
+
+
+@entry_point
+def credit_approvers(proposal: str, names: list[str]) -> None: ...
+
+
+@entry_point
+def is_named_by_rule(caller: str, names: list[str]) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Tally:
+    panels: list[Panel]
+    given: list[Approval]
+    now: str = ""
+
+    @property
+    def unfilled(self) -> list[Panel]:
+        """The panels that still need someone, each with only its open seats and those who could take them."""
+        return _after(self.panels, {approval.by for approval in self.given})
+
+    @property
+    def missing(self) -> int:
+        """How many more must approve, if those who count for the most rules do."""
+        panels, count = self.unfilled, 0
+        while useful := Counter(sorted(person for panel in panels for person in panel.people)).most_common(1):
+            panels, count = _after(panels, {useful[0][0]}), count + 1
+        return count + max((panel.seats for panel in panels), default=0)
+
+    def admits(self, person: str) -> bool:
+        return any(person in panel.people for panel in self.panels)
+
+    def awaits(self, person: str) -> bool:
+        return any(person in panel.people for panel in self.unfilled)
+
+    def including(self, person: str) -> "Tally":
+        return replace(self, given=[*self.given, Approval(person, self.now)]) if self.awaits(person) else self
+
+    @property
+    def awaited_roles(self) -> list[str]:
+        return sorted({role for panel in self.unfilled for role in panel.roles})
+
+    def shown(self) -> Reply:
+        return {
+            "approvals": {"given": len(self.given), "needed": len(self.given) + self.missing},
+            "approved_by": msgspec.to_builtins(self.given),
+            "waiting_for": self.awaited_roles,
+        }
+
+
+def _after(panels: list[Panel], approvers: set[str]) -> list[Panel]:
+    left = [Panel(p.roles, p.people - approvers, p.seats - len(p.people & approvers)) for p in panels]
+    return [panel for panel in left if panel.seats > 0]
+
+
+def tally(call: Call, preview_id: str | None, tripped: Tripped) -> Tally:
+    """For a proposal that needs an approver."""
+    known, barred = rules.of(call.agent), set() if call.agent.options["self_approval"] else {call.agent.person}
+    seats = {name: known[name].approvals for name in tripped} or {_NO_RULE: 1}
+    facts = call.ask(approval_facts(preview_id, call.agent.id, list(seats), call.caller))
+    panels = [Panel(p.roles, p.people - barred, count) for p, count in zip(facts.panels, seats.values(), strict=True)]
+    counted = [approval for approval in facts.given if any(approval.by in panel.people for panel in panels)]
+    return Tally(panels, counted, facts.now)

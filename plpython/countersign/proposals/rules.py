@@ -1,0 +1,108 @@
+"""The policy's rules: whether a proposal trips one, given what its rows come to.
+
+admin/rules.py reads them from the policy, changes/measuring.py measures the rows, and authority.py decides.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.db.commands import entry_point
+from countersign.db.model import Agent
+
+Tripped = dict[str, str]  # the name of each rule, with the reason as a sentence
+
+
+class Expression(msgspec.Struct, frozen=True):
+    written: str  # as the policy has it
+    sql: str  # with every name bound
+
+
+class Rule(msgspec.Struct, frozen=True, omit_defaults=True):
+    """As it is kept among the options of each agent that it holds for."""
+
+    table: str | None = None
+    columns: list[str] = []  # that its expressions read
+    when: Expression | None = None
+    rows: int | None = None
+    total: Expression | None = None
+    per_day: Decimal | None = None
+    approvals: int = 1
+    approvers: list[str] = []
+    refuse: bool = False
+
+
+class Measure(msgspec.Struct, frozen=True):
+    """What some changed rows come to under one rule. Those of several batches add up."""
+
+    rule: str
+    rows: int = 0  # that it covers, and for which its `when` is true
+    amount: Decimal = Decimal(0)  # their `total`
+    unseen: bool = False  # whether it covers a row that it could not read without telling the agent of hidden values
+
+
+@entry_point
+def day_total(agent_name: str, rule_name: str, amount: str, keep: bool) -> Decimal: ...
+
+
+def of(agent: Agent) -> dict[str, Rule]:
+    return among(agent.options)
+
+
+def among(options: dict[str, Any]) -> dict[str, Rule]:
+    return msgspec.convert(options.get("rules", {}), dict[str, Rule])
+
+
+def added_up(measures: tuple[Measure, ...]) -> tuple[Measure, ...]:
+    """One for each rule. They are in the order of their names, so that two commits lock their totals in one order."""
+    by_rule = {name: [m for m in measures if m.rule == name] for name in sorted({m.rule for m in measures})}
+    return tuple(
+        Measure(name, sum(m.rows for m in own), sum((m.amount for m in own), Decimal(0)), any(m.unseen for m in own))
+        for name, own in by_rule.items()
+    )
+
+
+def tripped_by(call: Call, measures: tuple[Measure, ...], keep: bool) -> Tripped:
+    """With `keep`, the amounts are added to the day's totals, in the open transaction."""
+    rules = of(call.agent)
+    reasons = {m.rule: _reason(call, rules[m.rule], m, keep) for m in added_up(measures) if m.rule in rules}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _reason(call: Call, rule: Rule, measure: Measure, keep: bool) -> str | None:
+    if rule.total and rule.per_day is not None and measure.amount:
+        reached = call.ask(day_total(call.agent.name, measure.rule, f"{measure.amount:f}", keep))
+        # A change that adds nothing, or takes away, does not pass the mark, even on a day that is past it already.
+        if measure.amount > 0 and reached > rule.per_day:
+            return (
+                f"It adds {measure.amount:f} to today's total of {rule.total.written} in {rule.table}, which makes "
+                f"{reached:f}. That is more than {rule.per_day:f}."
+            )
+    if measure.unseen:
+        return (
+            f"It changes rows of {rule.table} in which the agent may not see what the rule reads, "
+            "so the rule is taken to hold."
+        )
+    if rule.total or measure.rows <= (rule.rows or 0):
+        return None
+    rows = f"{measure.rows:,} row{'s' * (measure.rows != 1)}" + (f" of {rule.table}" if rule.table else "")
+    condition = f" where {rule.when.written}" if rule.when else ""
+    return f"It changes {rows}{condition}." + (f" That is more than {rule.rows:,}." if rule.rows else "")
+
+
+def in_force(agent: Agent, tripped: Tripped) -> Tripped:
+    """Leaves out the rules that have left the policy since."""
+    return {name: tripped[name] for name in sorted(tripped) if name in agent.options.get("rules", {})}
+
+
+def shown(agent: Agent, tripped: Tripped) -> Reply:
+    """The fields of a preview."""
+    rules = of(agent) if tripped else {}
+    details = [
+        {"name": name, "reason": reason, "approvals": rules[name].approvals, "approvers": rules[name].approvers}
+        for name, reason in in_force(agent, tripped).items()
+    ]
+    return {"rules": [detail["name"] for detail in details], "rule_details": details}
