@@ -15,7 +15,7 @@ LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_tem
     SELECT countersign_private.is_named_by_rule(session_user, rules)
 $$;
 
--- A rule's own approvers, or else the agent's.
+-- A rule's own approvers, or else the agent's. The empty name is NO_RULE of proposals/rules.py.
 CREATE OR REPLACE FUNCTION countersign_private.approving_roles(agent bigint, rule text) RETURNS SETOF regrole
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT oid::regrole FROM pg_roles WHERE oid = ANY (coalesce(
@@ -43,7 +43,9 @@ $$;
 -- The roles to tell that a proposal waits.
 CREATE OR REPLACE FUNCTION countersign_private.asked_roles(proposal uuid) RETURNS SETOF regrole
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT DISTINCT asked FROM countersign.proposals p LEFT JOIN LATERAL unnest(p.rules) AS rule ON true,
+    SELECT DISTINCT asked FROM countersign.proposals p
+    LEFT JOIN LATERAL (SELECT unnest(p.rules) UNION SELECT jsonb_object_keys(rules) FROM countersign.previews
+                       WHERE id = p.current_preview_id) AS tripped (rule) ON true,
            countersign_private.approving_roles(p.agent_id, rule) AS asked
     WHERE p.id = proposal
 $$;

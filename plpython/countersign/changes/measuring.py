@@ -42,17 +42,19 @@ def of(call: Call, effects: list[Effect], within_filters: bool = True) -> Needs:
     if not known:
         return Needs()
     changed, counted_only = _changed_rows(effects), uncaptured(effects).keys()
+    own = {row.delta for row in changed if row.counts and row.delta.origin != "trigger"}
     tables, measures = call.ask(rule_tables(list(known))), []
     for name, rule in known.items():
         if rule.table is None:
-            measures.append(Measure(name, sum(row.counts and row.delta.origin != "trigger" for row in changed)))
+            measures.append(Measure(name, len(own)))
             continue
         oid, names = tables.get(name, (0, []))
         if counted_only & {rule.table, *names}:
             raise _cannot_judge(name, "its table's rows are not being captured")
         covered = [row for row in changed if any(side and oid in side.table.lineage for side in _sides(row.delta))]
         seen = [row for row in covered if _is_seen(row.delta, rule, within_filters)]
-        measures.append(Measure(name, *_evaluate(call, name, rule, seen), unseen=len(seen) < len(covered)))
+        partial = not own <= {row.delta for row in covered}
+        measures.append(Measure(name, *_evaluate(call, name, rule, seen), len(seen) < len(covered), partial))
     return Needs(measures=tuple(measures))
 
 

@@ -15,7 +15,7 @@ from countersign.policy import limits
 from countersign.policy.limits import Limit
 from countersign.proposals import approvals, rules
 from countersign.proposals.approvals import Tally
-from countersign.proposals.rules import Measure, Tripped
+from countersign.proposals.rules import NO_RULE, Measure, Tripped
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class RulesTripped(Refusal):
             "approval_required",
             _explained(tripped, "asks for approval"),
             "Nothing was saved. Tell your person that it needs an approver.",
-            rules=sorted(tripped),
+            rules=rules.names(tripped),
         )
         self.tripped = tripped
 
@@ -106,11 +106,15 @@ def judge(call: Call, needs: Needs, to_commit: bool) -> Needs:
             "Nothing was saved, and no approver can allow it. Propose a change that keeps to the rule.",
             rules=sorted(refusing),
         )
+    # A rule's approvers decide for its table. They must not become a way to get other changes past the agent's own.
+    beyond_rules = all(measure.partial for measure in rules.added_up(needs.measures) if measure.rule in tripped)
+    if tripped and beyond_rules and needs_approver(call.agent, replace(needs, rules={})):
+        tripped[NO_RULE] = ""
     return replace(needs, measures=(), rules=needs.rules | tripped)
 
 
 def _explained(tripped: Tripped, deed: str) -> str:
-    return " ".join(f"The rule {name} {deed}. {reason}" for name, reason in sorted(tripped.items()))
+    return " ".join(f"The rule {name} {deed}. {tripped[name]}" for name in rules.names(tripped))
 
 
 def count_approvals(call: Call, preview_id: str | None, tripped: Tripped) -> Tally:
@@ -120,9 +124,10 @@ def count_approvals(call: Call, preview_id: str | None, tripped: Tripped) -> Tal
         roles = " or ".join(tally.awaited_roles) or "the administrator"
         raise Refusal(
             "not_permitted",
-            f"This proposal is for {roles} to approve" + (f", by the rule {', '.join(tripped)}." if tripped else "."),
+            f"This proposal is for {roles} to approve"
+            + (f", by the rule {', '.join(rules.names(tripped))}." if tripped else "."),
             "Ask one of them. You can still reject it.",
-            rules=sorted(tripped),
+            rules=rules.names(tripped),
         )
     return tally
 

@@ -7,7 +7,7 @@ import enum
 
 from countersign.calls import budgets
 from countersign.calls.tools import Reply
-from countersign.proposals import approvals, authority, queue
+from countersign.proposals import approvals, authority, queue, rules
 from countersign.proposals.kind import Kind
 from countersign.proposals.previews import Terms
 
@@ -48,7 +48,7 @@ def carry_out(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool, previe
     needs = authority.judge(call, kind.needs | result.needs, to_commit=True)
     reply, records = result.reply, list(result.records)
     if tally := authority.require_approvals(call, needs, preview_id):
-        reply = reply | {"rules": sorted(needs.rules)} | tally.shown()
+        reply = reply | {"rules": rules.names(needs.rules)} | tally.shown()
         records.append(approvals.credit_approvers(proposal.id, [approval.by for approval in tally.given]))
     if not allow_bulk:
         authority.require_few_rows(call.agent, reply["row_count"])

@@ -113,7 +113,7 @@ def _approve_in_part(call: Call, proposal: Proposal, preview_id: str, tripped: T
         "pending_id": proposal.id,
         "preview_id": preview_id,
         "state": "waiting",
-        "rules": list(tripped),
+        "rules": rules.names(tripped),
     } | tally.shown()
 
 

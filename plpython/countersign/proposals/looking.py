@@ -84,7 +84,10 @@ def _progress(call: Call, proposal: Proposal, preview_id: str | None) -> Reply:
         # All may have approved, if the policy has come to ask for fewer. Any of them can then commit it.
         may_approve = tally.awaits(call.caller) if tally.unfilled else tally.admits(call.caller)
         return (
-            shown | {"rules": list(tripped)} | tally.shown() | ({} if call.by_agent else {"may_approve": may_approve})
+            shown
+            | {"rules": rules.names(tripped)}
+            | tally.shown()
+            | ({} if call.by_agent else {"may_approve": may_approve})
         )
     needed = int(proposal.needs_approver)
     given = [{"by": proposal.decided_by, "at": proposal.decided_at}] if needed and proposal.reply else []

@@ -50,7 +50,7 @@ def make_preview(kind: Kind) -> Preview:
     budgets.spend_try(kind.call, to_commit=False)
     preview = kind.preview()
     authority.require_standing(kind.call.standing, kind.needs | preview.needs)
-    preview.needs = authority.judge(kind.call, preview.needs, to_commit=False)
+    preview.needs = authority.judge(kind.call, kind.needs | preview.needs, to_commit=False)
     preview.shown |= rules.shown(kind.call.agent, preview.needs.rules)
     return preview
 

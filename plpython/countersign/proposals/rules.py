@@ -14,6 +14,8 @@ from countersign.db.commands import entry_point
 from countersign.db.model import Agent
 
 Tripped = dict[str, str]  # the name of each rule, with the reason as a sentence
+# Stands among them for the one approval, by an approver of the agent's, that a write mode or a gate asks for.
+NO_RULE = ""
 
 
 class Expression(msgspec.Struct, frozen=True):
@@ -42,6 +44,7 @@ class Measure(msgspec.Struct, frozen=True):
     rows: int = 0  # that it covers, and for which its `when` is true
     amount: Decimal = Decimal(0)  # their `total`
     unseen: bool = False  # whether it covers a row that it could not read without telling the agent of hidden values
+    partial: bool = False  # whether the proposal also changes rows of its own in other tables
 
 
 @entry_point
@@ -58,11 +61,13 @@ def among(options: dict[str, Any]) -> dict[str, Rule]:
 
 def added_up(measures: tuple[Measure, ...]) -> tuple[Measure, ...]:
     """One for each rule. They are in the order of their names, so that two commits lock their totals in one order."""
-    by_rule = {name: [m for m in measures if m.rule == name] for name in sorted({m.rule for m in measures})}
-    return tuple(
-        Measure(name, sum(m.rows for m in own), sum((m.amount for m in own), Decimal(0)), any(m.unseen for m in own))
-        for name, own in by_rule.items()
-    )
+    sums: dict[str, Measure] = {}
+    for new in measures:
+        old = sums.get(new.rule, Measure(new.rule))
+        sums[new.rule] = Measure(
+            new.rule, old.rows + new.rows, old.amount + new.amount, old.unseen or new.unseen, old.partial or new.partial
+        )
+    return tuple(sums[name] for name in sorted(sums))
 
 
 def tripped_by(call: Call, measures: tuple[Measure, ...], keep: bool) -> Tripped:
@@ -95,14 +100,19 @@ def _reason(call: Call, rule: Rule, measure: Measure, keep: bool) -> str | None:
 
 def in_force(agent: Agent, tripped: Tripped) -> Tripped:
     """Leaves out the rules that have left the policy since."""
-    return {name: tripped[name] for name in sorted(tripped) if name in agent.options.get("rules", {})}
+    kept = {name: tripped[name] for name in sorted(tripped) if name in (NO_RULE, *agent.options.get("rules", ()))}
+    return kept if names(kept) else {}
+
+
+def names(tripped: Tripped) -> list[str]:
+    return sorted(tripped.keys() - {NO_RULE})
 
 
 def shown(agent: Agent, tripped: Tripped) -> Reply:
     """The fields of a preview."""
     rules = of(agent) if tripped else {}
     details = [
-        {"name": name, "reason": reason, "approvals": rules[name].approvals, "approvers": rules[name].approvers}
-        for name, reason in in_force(agent, tripped).items()
+        {"name": name, "reason": tripped[name], "approvals": rules[name].approvals, "approvers": rules[name].approvers}
+        for name in names(in_force(agent, tripped))
     ]
     return {"rules": [detail["name"] for detail in details], "rule_details": details}
