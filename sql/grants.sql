@@ -62,7 +62,7 @@ GRANT SELECT (id, name, person, person_name, limits) ON countersign.agents TO {{
 GRANT SELECT (policy_version, changed_at, changed_by, kind, changes) ON countersign.policy_events
     TO {{prefix}}_approvers, {{prefix}}_analysts;
 
-GRANT EXECUTE ON FUNCTION countersign.decides_for TO {{prefix}}_approvers;
+GRANT EXECUTE ON FUNCTION countersign.decides_for, countersign.decides_under TO {{prefix}}_approvers;
 GRANT SELECT ON countersign.pending_proposals, countersign.changes, countersign.evidence, countersign.evidence_records
     TO {{prefix}}_approvers;
 GRANT SELECT (id, agent_id, kind, summary, sql, expected_rows, state, needs_approver, agent_preview_id, created_at, expires_at)
@@ -115,7 +115,7 @@ CREATE POLICY approvers ON countersign.usage FOR SELECT TO {{prefix}}_approvers
 CREATE POLICY approvers ON countersign.alert_events FOR SELECT TO {{prefix}}_approvers
     USING (countersign.decides_for(agent_id));
 CREATE POLICY approvers ON countersign.proposals FOR SELECT TO {{prefix}}_approvers
-    USING (countersign.decides_for(agent_id));
+    USING (countersign.decides_for(agent_id) OR (rules <> '{}' AND countersign.decides_under(rules)));
 CREATE POLICY approvers ON countersign.commits FOR SELECT TO {{prefix}}_approvers
     USING (EXISTS (SELECT FROM countersign.proposals p WHERE p.id = proposal_id));
 CREATE POLICY approvers ON countersign.evidence_records FOR SELECT TO {{prefix}}_approvers

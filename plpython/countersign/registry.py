@@ -1,6 +1,6 @@
 """The list of what exists. It is the only module outside features/ that names a feature."""
 
-from countersign.admin import counters, routines, unprivileged
+from countersign.admin import counters, routines, rules, unprivileged
 from countersign.calls import identity, jobs
 from countersign.calls.call import Registry
 from countersign.changes import tools as changes
@@ -32,6 +32,7 @@ POLICY_PARTS = [
     *(feature.policy for feature in FEATURES if feature.policy),
     counters.PART,
     routines.PART,
+    rules.PART,
     unprivileged.PART,
 ]
 JOBS = jobs.CORE | {name: job for feature in FEATURES for name, job in feature.jobs.items()}

@@ -7,7 +7,9 @@ BEGIN
         NOT EXISTS (SELECT FROM countersign.agents WHERE login = to_regrole(quote_ident(caller)))
         AND EXISTS (SELECT FROM countersign.approvers a JOIN pg_roles r ON r.oid = a.approver
                     WHERE (agent IS NULL OR a.agent_id IS NULL OR a.agent_id = agent)
-                      AND pg_has_role(caller, r.oid, 'USAGE')));
+                      AND pg_has_role(caller, r.oid, 'USAGE')))
+        -- A rule's own approvers may call the approvers' tools, though they decide for no agent as a whole.
+        OR (agent IS NULL AND countersign_private.is_named_by_rule(caller, NULL));
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.agent_facts(agent bigint) RETURNS jsonb

@@ -9,6 +9,7 @@ from countersign.admin import (
     differences,
     people,
     roles,
+    rules,
     state,
     unprivileged,
     verifying,
@@ -72,7 +73,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
     ]
     for role, agent_id in approvers:
         db.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
-    roles.set_members(db, "approvers", {role for role, _ in approvers})
+    roles.set_members(db, "approvers", {role for role, _ in approvers} | rules.named_approvers(after))
     roles.set_members(db, "analysts", set(after.analysts))
     roles.set_members(db, "operators", set(after.options.get("operators", ())))
     warnings += [str(gap) for gap in people.gaps(db)]

@@ -32,6 +32,7 @@ CODES = {
     ),
     "queue_full": Code("rejected", "budget", "Five of the agent's proposals already wait for an approver."),
     "approval_required": Code("denied", "permission", "Only an approver can commit this proposal."),
+    "refused_by_rule": Code("denied", "permission", "A rule of the policy refuses these rows. `rules` names it."),
     "not_found": Code("invalid", None, "No proposal, preview or change that the caller may see has this id."),
     "not_waiting": Code("invalid", None, "The proposal has been decided or has expired. `state` says which."),
     "not_repeatable": Code("invalid", None, "Two dry runs gave different results, so no preview could be kept to."),
