@@ -2,26 +2,63 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
+from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.changes import compare
 from countersign.changes.action import action_of
 from countersign.changes.ledger import Counts
+from countersign.changes.naming import Naming, Sides
 from countersign.changes.perform import Outcome
-from countersign.changes.rows import Delta
+from countersign.changes.rows import Delta, Row, Values
 from countersign.proposals import previews
 from countersign.statements.prepare import Statement
 
 _GROUPS = 20
+_REST_BYTES = 2_000_000  # of the cells that one preview holds besides those that change
+_REST_CHARACTERS = 2000  # of one such cell
 _PAST = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 
 
-def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]) -> Reply:
-    """With every row. compare.mask() must have been called on the outcome."""
+class Context:
+    """What a reader is told of each row besides its change: its names, and the cells that stay as they are."""
+
+    def __init__(self, call: Call, deltas: list[Delta]) -> None:
+        self._sides = {delta: _sides(delta) for delta in deltas if delta.entry and delta.entry.read}
+        self._naming, self._room = Naming(call, self._sides.values()), _REST_BYTES
+
+    def fields(self, delta: Delta, changed: list[str]) -> Reply:
+        fields = self._naming.fields(self._sides[delta])
+        if delta.old and delta.new and self._room > 0:
+            names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in changed]
+            cells = _cells(delta.old.shown, delta.old_masks, names) or {}
+            fields["rest"] = {name: abridged(cell, delta.old.values[name]) for name, cell in cells.items()}
+            self._room -= len(msgspec.json.encode(fields["rest"]))
+        return fields
+
+
+def abridged(cell: Any, text: str | None) -> Any:
+    """For a cell that the change leaves alone."""
+    return cell if text is None or len(text) <= _REST_CHARACTERS else f"{text[:_REST_CHARACTERS]}…"
+
+
+def _sides(delta: Delta) -> Sides:
+    names = _visible(delta, list(delta.subject.by_name))
+
+    def known(row: Row | None, masks: dict[str, str]) -> Values | None:
+        return {name: row.values[name] for name in names if name not in masks} if row else None
+
+    return Sides(delta.subject, known(delta.old, delta.old_masks), known(delta.new, delta.new_masks))
+
+
+def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any], call: Call | None = None) -> Reply:
+    """With every row. compare.mask() must have been called on the outcome, and its transaction must be over."""
     statements, cascades, warnings = [], [], []
+    context = Context(call, outcome.deltas) if call else None
     for number, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True), 1):
         own: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = {}
         cascaded: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = defaultdict(list)
@@ -41,8 +78,10 @@ def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]
                 own.setdefault(_heading(statement, delta), []).append(row)
         if not any(own.values()) and statement.targets:
             warnings.append(previews.warning("nothing_matches", f"Statement {number} matches no row."))
-        statements += [section(number, *heading, rows) for heading, rows in own.items()]
-        cascades += [section(number, *heading, rows) for heading, rows in cascaded.items()]
+        for heading, rows in own.items():
+            assigned = {name for delta, _ in rows for name in compare.assigned(statement, delta)}
+            statements.append(section(number, *heading, rows, context, assigned))
+        cascades += [section(number, *heading, rows, context) for heading, rows in cascaded.items()]
     count, action = outcome.row_count, action_of(outcome.statements)
     if action and not count:
         warnings.append(previews.warning("nothing_matches", f"{action.name} changes no row."))
@@ -65,8 +104,15 @@ def _heading(statement: Statement, delta: Delta) -> tuple[str, str]:
     return verbs[0] if verbs else delta.event.upper(), delta.subject.name
 
 
-def of_undo(deltas: list[tuple[int, Delta]], triggers: list[str], side_effects: Counts, undo: dict[str, Any]) -> Reply:
+def of_undo(
+    deltas: list[tuple[int, Delta]],
+    triggers: list[str],
+    side_effects: Counts,
+    undo: dict[str, Any],
+    call: Call | None = None,
+) -> Reply:
     """Each row comes with the number of the statement that it reverses."""
+    context = Context(call, [delta for _, delta in deltas]) if call else None
     sections: dict[str, list[Reply]] = {"direct": [], "cascade": []}
     for number, (_, pairs) in enumerate(itertools.groupby(deltas, lambda pair: pair[0]), 1):
         groups = defaultdict(list)
@@ -74,7 +120,7 @@ def of_undo(deltas: list[tuple[int, Delta]], triggers: list[str], side_effects: 
             changed = [name for name in delta.written if name not in delta.new_masks]
             groups[delta.origin, delta.event.upper(), delta.subject.name].append((delta, changed))
         for (origin, verb, table), rows in groups.items():
-            sections[origin].append(section(number, verb, table, rows))
+            sections[origin].append(section(number, verb, table, rows, context))
     return _assemble(sections["direct"], sections["cascade"], triggers, side_effects, [d for _, d in deltas], undo)
 
 
@@ -101,10 +147,23 @@ def _assemble(
     }
 
 
-def section(number: int, verb: str, table: str, deltas: list[tuple[Delta, list[str]]]) -> Reply:
-    """One statement's rows in one table, each given with its changed columns."""
+def section(
+    number: int,
+    verb: str,
+    table: str,
+    deltas: list[tuple[Delta, list[str]]],
+    context: Context | None = None,
+    assigned: Collection[str] = (),
+) -> Reply:
+    """One statement's rows in one table, each given with its changed columns. The statement has set `assigned`."""
     shown = [(delta, changed) for delta, changed in deltas if delta.entry and delta.entry.read]
-    rows = [_row(delta, changed) for delta, changed in shown if changed or delta.event != "update"]
+    rows = [
+        _row(delta, changed) | (context.fields(delta, changed) if context else {})
+        for delta, changed in shown
+        if changed or delta.event != "update"
+    ]
+    # A reply is jsonb, which keeps no order among the cells of a row.
+    columns = _visible(shown[0][0], list(shown[0][0].subject.by_name)) if rows else []
     counted = sorted({name for delta, _ in shown for name in _visible(delta, list(delta.differences))})
     edits = Counter(
         msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] is not None and row["after"]
@@ -122,6 +181,8 @@ def section(number: int, verb: str, table: str, deltas: list[tuple[Delta, list[s
         "unchanged": len(shown) - len(rows),
         "withheld": len(deltas) - len(shown),
         "groups": [{"row_count": count, "before": before, "after": after} for (before, after), count in groups],
+        "columns": columns,
+        "assigned": [name for name in columns if name in assigned],
         "rows": rows,
     } | ({"counters": counted} if counted else {})
 
@@ -157,7 +218,7 @@ def _visible(delta: Delta, names: list[str]) -> list[str]:
 
 
 def as_committed(delta: Delta) -> dict[str, Any]:
-    """A row for row_history."""
+    """A row for row_history and show_change."""
     names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
     before, after = (_cells(delta.shown(row), {}, names) for row in (delta.old, delta.new))
     return {"verb": delta.event.upper(), "before": before, "after": after}

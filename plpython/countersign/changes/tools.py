@@ -1,7 +1,7 @@
 """Declares the tools for changing rows, and for taking changes back."""
 
 from countersign.calls.tools import APPROVERS, PROPOSERS, Access, Argument, Tool
-from countersign.changes import history, kind
+from countersign.changes import committed, history, kind
 from countersign.changes.undo import previewing, requests
 from countersign.policy import limits
 
@@ -43,6 +43,17 @@ TOOLS = [
             Argument("agent", "The agent's name.", characters=300),
             Argument("since", "The time of the first change to undo.", "timestamptz"),
             Argument("dry_run", "Only say what would happen.", "boolean", "false"),
+        ),
+    ),
+    Tool(
+        committed.show_change,
+        Access("writers", approvers=True),
+        "Get the rows of a committed change, before and after.",
+        "`summary`, `committed_at`, `row_count`; a page of `rows`, as `preview_rows` gives them"
+        " and again under `statements` and `cascades`; `total`, `next_offset`",
+        (
+            Argument("undo_id", "The id that the commit returned."),
+            Argument("row_offset", "How many rows to skip.", "bigint", "0"),
         ),
     ),
     Tool(

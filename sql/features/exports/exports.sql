@@ -28,12 +28,11 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT agent_id FROM countersign.export_files WHERE id = export
 $$;
 
--- The export, or why it can't be had.
-CREATE OR REPLACE FUNCTION countersign_private.find_export(export uuid) RETURNS json
+-- Why an export can't be had, if so.
+CREATE OR REPLACE FUNCTION countersign_private.export_trouble(export uuid) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    saved countersign.export_files := (SELECT e FROM countersign.export_files e WHERE id = export);
-    trouble text := CASE
+BEGIN
+    RETURN (SELECT CASE
         WHEN saved.revoked_at IS NOT NULL THEN 'The export has been revoked.'
         WHEN saved.id IS NULL OR saved.expires_at <= clock_timestamp() THEN 'The export has expired.'
         WHEN NOT EXISTS (SELECT FROM countersign.agents
@@ -42,7 +41,32 @@ DECLARE
         WHEN saved.created_at < (SELECT key_created_at FROM countersign.agents WHERE id = saved.agent_id)
             THEN 'The export was made with an earlier key.'
         WHEN NOT countersign_private.still_reads(saved.agent_id, saved.reads)
-            THEN 'The agent may no longer read all that the export was made from.' END;
+            THEN 'The agent may no longer read all that the export was made from.' END
+    FROM (SELECT) AS always LEFT JOIN countersign.export_files saved ON saved.id = export);
+END $$;
+
+-- Why an export's link opens nothing now, if so.
+CREATE OR REPLACE FUNCTION countersign_private.link_trouble(export uuid, agent bigint) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN standing->'switched_off' ? 'all' THEN 'Agents are switched off, and so are their links.'
+                WHEN standing->'agent'->>'key' <> 'active' THEN 'The agent''s key is no longer valid.'
+                ELSE countersign_private.export_trouble(export) END
+    FROM countersign_private.standing(session_user, agent) AS standing
+$$;
+
+CREATE OR REPLACE FUNCTION countersign.link_trouble(export_id text) RETURNS text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT countersign_private.link_trouble(id, agent_id) FROM countersign.export_files
+    WHERE id = export_id::uuid AND countersign_private.may_decide(session_user, agent_id)
+$$;
+COMMENT ON FUNCTION countersign.link_trouble IS 'Tells an approver why an export''s link opens nothing now. Null if it works.';
+
+-- The export, or why it can't be had.
+CREATE OR REPLACE FUNCTION countersign_private.find_export(export uuid) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    saved countersign.export_files := (SELECT e FROM countersign.export_files e WHERE id = export);
+    trouble text := countersign_private.export_trouble(export);
 BEGIN
     RETURN json_build_object('trouble', trouble, 'export', CASE WHEN trouble IS NULL THEN json_build_object(
         'export_id', saved.id, 'row_count', saved.row_count, 'columns', saved.columns, 'expires_at', saved.expires_at,
@@ -60,7 +84,6 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     started timestamptz := clock_timestamp();
     link record;
-    standing jsonb;
     answer jsonb;
     trouble text;
 BEGIN
@@ -72,11 +95,8 @@ BEGIN
     IF NOT FOUND OR countersign_private.is_copy() THEN
         trouble := 'There is no export at this link for you.';
     ELSE
-        standing := countersign_private.standing(session_user, link.agent_id);
         answer := countersign_private.find_export(link.id);
-        trouble := CASE WHEN standing->'switched_off' ? 'all' THEN 'Agents are switched off, and so are their links.'
-                        WHEN standing->'agent'->>'key' <> 'active' THEN 'The agent''s key is no longer valid.'
-                        ELSE answer->>'trouble' END;
+        trouble := coalesce(countersign_private.link_trouble(link.id, link.agent_id), answer->>'trouble');
         -- Only for a link that is the caller's, or any role could fill the log.
         INSERT INTO countersign.usage (execution_timestamp, agent_id, caller, user_email, client, tool, result, decision,
                                        guard, error_code, row_count, produced_id, policy_version, duration_ms, args_hash)

@@ -1,5 +1,6 @@
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.calls.conftest import done, finish
+from tests.previews import unnamed
 
 HELPER = '[agents.helper]\nperson = "bob"\nwrite = "confirm"\n[agents.helper.tables.job]\nupdate = true'
 
@@ -11,7 +12,7 @@ def names(session):
 def test_confirm_mode_saves_nothing_until_the_confirm(jobs):
     bot = jobs.bot()
     proposal = ok(bot.propose_write("Close the first job", finish(), 1))
-    assert proposal["statements"][0]["rows"] == [
+    assert unnamed(proposal["statements"][0]["rows"]) == [
         {"key": {"id": 1}, "before": {"status": "open"}, "after": {"status": "done"}}
     ]
     assert (proposal["state"], proposal["expected_rows"], proposal["warnings"], done(jobs)) == ("waiting", 1, [], 0)

@@ -4,6 +4,7 @@ import pytest
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.processes.conftest import SHOP, bot_with, confirmed, start
 from tests.integration.writes.conftest import counts, refused_undo, trigger, warnings
+from tests.previews import unnamed
 
 
 def refund(bot, number=1):
@@ -26,7 +27,7 @@ def test_a_process_is_previewed_run_as_the_person_and_undone(shop):
 def test_of_what_is_outside_the_scope_only_counts_are_shown(shop):
     bot, carol = bot_with(shop, "refund", write="review"), shop.login("carol")
     inside = {part["table"]: part for part in ok(refund(bot))["statements"]}
-    assert inside["public.payment"]["rows"] == [
+    assert unnamed(inside["public.payment"]["rows"]) == [
         {"key": {"id": 1}, "before": {"refunded": False}, "after": {"refunded": True}}
     ]
     assert (inside["public.ledger"]["rows"], inside["public.ledger"]["withheld"]) == ([], 1)

@@ -5,6 +5,7 @@ import pytest
 from tests.acceptance.programs import missing
 from tests.harness import EVERYTHING, Database, ok
 from tests.integration.writes.conftest import refused_undo, round_trip
+from tests.previews import unnamed
 
 # By type: its extension, and three values.
 SAMPLES = {
@@ -91,7 +92,7 @@ def test_a_shape_is_shown_whole(extended):
     assert [row["after"]["g"] for row in rows] == SHAPES
     ok(bot.confirm_write(change["pending_id"], True))
     change = round_trip(db, "UPDATE shape SET g = 'POINTM(1 2 3)', many = ARRAY[g, NULL] WHERE id = 0")
-    assert change["statements"][0]["rows"] == [
+    assert unnamed(change["statements"][0]["rows"]) == [
         {
             "key": {"id": 0},
             "before": {"g": "POINTM(1 2 99)", "many": None},

@@ -1,12 +1,15 @@
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.writes.conftest import counts, refused_undo, round_trip
+from tests.previews import unnamed
 
 
 def test_cascades_are_previewed_counted_and_undone(teams):
     teams.bot()
     change = round_trip(teams, "DELETE FROM team")
     assert (change["row_count"], counts(change["cascades"])) == (4, [("DELETE", "member", 2), ("UPDATE", "room", 1)])
-    assert change["cascades"][1]["rows"] == [{"key": {"id": 5}, "before": {"team": 1}, "after": {"team": None}}]
+    assert unnamed(change["cascades"][1]["rows"]) == [
+        {"key": {"id": 5}, "before": {"team": 1}, "after": {"team": None}}
+    ]
     assert round_trip(teams, "UPDATE team SET id = 2")["row_count"] == 4
 
 

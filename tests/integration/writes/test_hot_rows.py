@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import EVERYTHING, in_background, ok, refused
 from tests.integration.writes.conftest import refused_undo, round_trip, trigger
+from tests.previews import unnamed
 
 ADD_TEN = "UPDATE account SET balance = balance + 10 WHERE id = 1"
 MOVE = "UPDATE account SET balance = balance + 1, updated_at = now() WHERE id = 1"
@@ -105,7 +106,7 @@ def test_the_preview_shows_the_difference_and_no_value(accounts):
     bot = counting(accounts, "balance")
     (part,) = ok(bot.propose("UPDATE account SET balance = balance - 2.50, note = 'x'"))["statements"]
     edit = {"before": {"note": "new"}, "after": {"note": "x", "balance": "-2.50"}}
-    assert (part["counters"], part["groups"], part["rows"][0]) == (
+    assert (part["counters"], part["groups"], unnamed(part["rows"])[0]) == (
         ["balance"],
         [{"row_count": 2} | edit],
         {"key": {"id": 1}} | edit,

@@ -2,6 +2,7 @@ import pytest
 
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.writes.conftest import counts, round_trip, trigger
+from tests.previews import unnamed
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def test_a_row_that_moves_is_one_update(sales):
     sales.bot(write_rows=3)
     change = round_trip(sales, "UPDATE sale SET year = 3 - year")
     assert counts(change["statements"]) == [("UPDATE", "sale", 3)]
-    assert change["statements"][0]["rows"][2] == {
+    assert unnamed(change["statements"][0]["rows"])[2] == {
         "key": {"id": 3, "year": 2},
         "before": {"year": 2},
         "after": {"year": 1},

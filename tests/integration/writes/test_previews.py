@@ -2,6 +2,7 @@ from decimal import Decimal
 
 from tests.harness import EVERYTHING, ok, refused
 from tests.integration.writes.conftest import STAMP, counts, trigger, warnings
+from tests.previews import unnamed
 
 
 def test_each_statement_shows_its_rows_before_and_after(items):
@@ -12,7 +13,7 @@ def test_each_statement_shows_its_rows_before_and_after(items):
             "INSERT INTO item VALUES (9, 'new'); UPDATE item SET price = 5 WHERE id = 1; DELETE FROM item WHERE id = 2"
         )
     )
-    assert [part["rows"] for part in preview["statements"]] == [
+    assert [unnamed(part["rows"]) for part in preview["statements"]] == [
         [{"key": {"id": 9}, "before": None, "after": {"id": 9, "name": "new", "price": 1}}],
         [{"key": {"id": 1}, "before": {"price": Decimal("2.99")}, "after": {"price": 5}}],
         [{"key": {"id": 2}, "before": {"id": 2, "name": "item 2", "price": Decimal("2.99")}, "after": None}],

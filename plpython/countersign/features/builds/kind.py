@@ -52,6 +52,10 @@ class Build(Kind):
         reply = {"undo_id": None, "row_count": lost, "built": built, "dropped": sorted(done.lost)}
         return Result(_preview(self._steps, done).terms.fingerprint, reply, impact=Impact(lost, deleted=lost))
 
+    def whole_sql(self) -> str:
+        """With each table's schema, which the agent may leave out."""
+        return "\n".join(f"{step.sql};" for step in steps_of(self.call, self.proposal.sql or ""))
+
 
 def _entries(steps: list[Step]) -> list[Entry]:
     return [subject.entry for step in steps for subject in step.subjects if subject.entry]

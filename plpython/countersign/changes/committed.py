@@ -1,0 +1,113 @@
+"""show_change: the rows of a committed change, shaped as in a preview and held to the scope as it is now."""
+
+from typing import Any
+
+import msgspec
+
+from countersign.calls import admission
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.changes import showing
+from countersign.changes.naming import Naming, Sides
+from countersign.changes.rows import Values
+from countersign.changes.snapshots import find_change
+from countersign.db.commands import entry_point
+from countersign.db.model import Table
+from countersign.policy import limits
+from countersign.proposals import previews
+
+_Cells = dict[str, msgspec.Raw]  # never parsed, so every digit survives
+
+
+class _Row(msgspec.Struct):
+    key: _Cells | None
+    before: _Cells | None
+    after: _Cells | None
+    old_values: Values | None
+    new_values: Values | None  # of an update, only those that differ
+
+
+class _Part(msgspec.Struct):
+    cascade: bool
+    statement: int
+    oid: int
+    verb: str
+    row_count: int
+    shown_count: int
+    assigned: list[str]
+    rows: list[_Row]
+
+
+@entry_point
+def committed_parts(change: str, skipped: int, most: int) -> list[_Part]: ...
+
+
+def show_change(call: Call, undo_id: str, row_offset: int) -> Reply:
+    record = call.ask(find_change(as_id(undo_id), locked=False))
+    admission.act_for(call, record.agent_id if record else None, "change")
+    assert record is not None
+    if record.expired or record.layout is None:
+        why = "have expired" if record.expired else "have been erased"
+        raise Refusal("not_found", f"The rows that were kept of this change {why}.", "Its summary and SQL remain.")
+    most = min(call.limit("preview_rows"), limits.AGENT_PREVIEW_ROWS) if call.by_agent else call.limit("preview_rows")
+    parts = call.ask(committed_parts(record.undo_id, row_offset, most))
+    shown = previews.for_caller(call, _sections(call, parts))
+    for section in shown["statements"] + shown["cascades"]:
+        section["truncated"] = len(section["rows"]) < section["row_count"] - section["withheld"]
+    rows = [
+        {name: section[name] for name in ("statement", "verb", "table")} | {"cascade": listed == "cascades"} | row
+        for listed in ("statements", "cascades")
+        for section in shown[listed]
+        for row in section["rows"]
+    ]
+    # A page may hold fewer rows than it spans, where a table is closed or a row is too large for an agent's reply.
+    spanned = len(rows) if call.by_agent and rows else sum(len(part.rows) for part in parts)
+    total, end = sum(part.shown_count for part in parts), row_offset + spanned
+    facts = {name: getattr(record, name) for name in ("undo_id", "summary", "committed_at", "row_count")}
+    return facts | shown | {"rows": rows, "total": total, "next_offset": end if spanned and end < total else None}
+
+
+def _sections(call: Call, parts: list[_Part]) -> Reply:
+    found = call.tables(list({part.oid for part in parts}))
+    scope = {table.oid: (table, entry.read if entry and not entry.problem else []) for table, entry in found}
+    sides = {
+        id(row): _sides(row, *scope[part.oid])
+        for part in parts
+        if part.oid in scope and scope[part.oid][1]
+        for row in part.rows
+    }
+    naming = Naming(call, sides.values())
+    sections: Reply = {"statements": [], "cascades": []}
+    for part in parts:
+        table, readable = scope.get(part.oid, (None, []))
+        rows = [
+            _row(row, sides[id(row)], readable) | naming.fields(sides[id(row)]) for row in part.rows if id(row) in sides
+        ]
+        sections["cascades" if part.cascade else "statements"].append(
+            showing.section(part.statement, part.verb, table.name if table else "(a dropped table)", [])
+            | {"row_count": part.row_count, "withheld": part.row_count - (part.shown_count if readable else 0)}
+            | {"columns": readable, "assigned": [name for name in part.assigned if name in readable], "rows": rows}
+        )
+    return sections
+
+
+def _sides(row: _Row, table: Table, readable: list[str]) -> Sides:
+    new = row.new_values if row.new_values is None else (row.old_values or {}) | row.new_values
+    return Sides(table, _only(row.old_values, readable), _only(new, readable))
+
+
+def _row(row: _Row, sides: Sides, readable: list[str]) -> Reply:
+    key = row.key if row.key and set(row.key) <= set(readable) else {}
+    shown: Reply = {"key": key, "before": _only(row.before, readable), "after": _only(row.after, readable)}
+    if sides.old is not None and row.after is not None:
+        cells = {name: showing.abridged(text, text) for name, text in sides.old.items()}
+        shown["rest"] = {name: text for name, text in cells.items() if name not in row.after}
+        shown |= {} if key else {"row": cells}
+    return shown
+
+
+def _only(cells: dict[str, Any] | None, readable: list[str]) -> dict[str, Any] | None:
+    """By what may be read, and not by what is hidden: a stored cell keeps the name that its column had at the time."""
+    return None if cells is None else {name: cells[name] for name in readable if name in cells}

@@ -1,0 +1,37 @@
+-- The rows of a committed change, for show_change.
+
+-- One part for each statement, table and verb, with those of its rows that lie on the page. As in row_history, a table
+-- that has left the scope, or has a newer filter than the change, shows no row.
+CREATE OR REPLACE FUNCTION countersign_private.committed_parts(change uuid, skipped bigint, most integer) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN (
+        WITH own AS MATERIALIZED (
+            SELECT position, origin = 'cascade' AS cascade, statement, subject,
+                   CASE WHEN old_values IS NULL THEN 'INSERT' WHEN new_values IS NULL THEN 'DELETE' ELSE 'UPDATE' END AS verb,
+                   shown IS NOT NULL AND subject IN (
+                       SELECT t.relation FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
+                       JOIN countersign.scope_tables t ON t.agent_id = p.agent_id AND t.filtered_since < c.committed_at
+                       WHERE c.undo_id = change) AS is_shown
+            FROM countersign.snapshots WHERE undo_id = change AND origin <> 'trigger'
+        ), page AS MATERIALIZED (
+            SELECT * FROM own WHERE is_shown ORDER BY cascade, statement, subject, verb, position OFFSET skipped LIMIT most
+        ), parts AS (
+            SELECT cascade, statement, subject, verb, count(*) AS row_count, count(*) FILTER (WHERE is_shown) AS shown_count
+            FROM own GROUP BY 1, 2, 3, 4)
+        SELECT coalesce(json_agg(json_build_object(
+            'cascade', cascade, 'statement', statement + 1, 'oid', subject::bigint, 'verb', verb,
+            'row_count', row_count, 'shown_count', shown_count,
+            'assigned', ARRAY(
+                SELECT jsonb_array_elements_text(layout->'assigned')
+                FROM countersign.commits, jsonb_array_elements(undo_plan->'tables') AS layout
+                WHERE undo_id = change AND layout->>'name' = subject::text),
+            'rows', ARRAY(
+                SELECT json_build_object('key', coalesce(s.old_key, s.new_key), 'before', s.shown->'before',
+                                         'after', s.shown->'after', 'old_values', s.old_values, 'new_values', s.new_values)
+                FROM page JOIN countersign.snapshots s ON s.undo_id = change AND s.position = page.position
+                WHERE (page.cascade, page.statement, page.subject, page.verb)
+                      = (parts.cascade, parts.statement, parts.subject, parts.verb)
+                ORDER BY page.position)
+        ) ORDER BY cascade, statement, subject, verb), '[]') FROM parts);
+END $$;

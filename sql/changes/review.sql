@@ -1,0 +1,23 @@
+-- What the review page searches and lists.
+
+-- Every proposal, in any state. With its owner's rights, since approvers may not read previews, replies or snapshots.
+CREATE OR REPLACE VIEW countersign.proposal_log WITH (security_barrier) AS
+SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kind, p.summary, p.sql,
+       CASE WHEN p.state = 'waiting' AND p.expires_at <= statement_timestamp() THEN 'expired' ELSE p.state::text END AS state,
+       p.needs_approver, p.current_preview_id::text AS preview_id, p.created_at, p.expires_at,
+       coalesce(p.decided_at, CASE WHEN p.expires_at <= statement_timestamp() THEN p.expires_at END) AS decided_at,
+       p.decided_by, p.note, c.undo_id::text, p.undoes::text, (p.reply->>'row_count')::bigint AS row_count,
+       countersign.decides_for(p.agent_id) AS decides_for_agent,
+       -- Null where nothing is kept that names them: before a dry run, after a rejection, or once the rows are erased.
+       nullif(ARRAY(
+           SELECT layout->>'name' FROM jsonb_array_elements(c.undo_plan->'tables') AS layout
+           UNION
+           SELECT part->>'table'
+           -- A row's json value may hold an escape, such as that of NUL, on which every operator of json fails.
+           FROM (SELECT replace(body::text, '\u', '\/')::json AS body FROM countersign.previews
+                 WHERE id = p.current_preview_id) AS current,
+                unnest('{statements, cascades}'::text[]) AS listed, json_array_elements(body->listed) AS part), '{}') AS tables
+FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id
+LEFT JOIN countersign.commits c ON c.proposal_id = p.id
+WHERE p.agent_id IN (SELECT id FROM countersign.agents WHERE countersign.decides_for(id))
+   OR (p.rules <> '{}' AND countersign.decides_under(p.rules));
