@@ -56,7 +56,7 @@ def preview(call: Call, statements: list[Statement], clock: str, expected_rows: 
     if agreed.memory > _WORTH_TRYING_MEMORY:
         snapshots.try_to_save(call, second)
     agreed.terms.clock = clock
-    shown = showing.of_outcome(second, expected_rows, agreed.terms.undo)
+    shown = showing.of_outcome(second, expected_rows, agreed.terms.undo, call)
     shown["warnings"] += sequences.warnings(call, second.deltas)
     return Preview(shown, agreed.terms, second.needs | measuring.of(call, second.effects))
 
