@@ -27,6 +27,8 @@ END $$;
 GRANT USAGE ON SCHEMA countersign, countersign_scope TO PUBLIC;
 GRANT EXECUTE ON FUNCTION countersign_scope.tally, countersign_scope.image, countersign_scope.cell,
     countersign.release_table, countersign.service TO PUBLIC;
+-- Any role may be someone's person. mask_key() itself asks who is calling.
+GRANT EXECUTE ON FUNCTION countersign_scope.apply_mask, countersign_scope.mask_key TO PUBLIC;
 
 GRANT USAGE ON SCHEMA countersign_worker TO {{prefix}}_worker;
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA countersign_worker TO {{prefix}}_worker;
@@ -55,12 +57,19 @@ GRANT INSERT ON countersign.captured_rows TO {{prefix}}_recorder;
 GRANT EXECUTE ON FUNCTION {{doors}} TO {{prefix}}_agents, {{prefix}}_approvers, {{prefix}}_analysts;
 
 GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_log, countersign.ai_usage_summary,
+                countersign.data_access,
                 countersign.policy_history, countersign.alerts,
                 countersign.usage, countersign.budgets, countersign.alert_events
     TO {{prefix}}_approvers, {{prefix}}_analysts;
-GRANT SELECT (id, name, person, person_name, limits) ON countersign.agents TO {{prefix}}_approvers, {{prefix}}_analysts;
+GRANT SELECT (id, name, person, person_name, limits, budget_email) ON countersign.agents TO {{prefix}}_approvers, {{prefix}}_analysts;
 GRANT SELECT (policy_version, changed_at, changed_by, kind, changes) ON countersign.policy_events
     TO {{prefix}}_approvers, {{prefix}}_analysts;
+
+-- A person sees the log of their own agents.
+GRANT EXECUTE ON FUNCTION countersign.own_agents TO {{prefix}}_persons;
+GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_log, countersign.data_access, countersign.usage
+    TO {{prefix}}_persons;
+GRANT SELECT (id, person_name) ON countersign.agents TO {{prefix}}_persons;
 
 GRANT EXECUTE ON FUNCTION countersign.decides_for, countersign.decides_under TO {{prefix}}_approvers;
 GRANT SELECT ON countersign.pending_proposals, countersign.changes, countersign.evidence, countersign.evidence_records
@@ -81,7 +90,7 @@ BEGIN
                       WHERE r.ev_class = c.oid AND d.refobjid = 'countersign.prio_mcp_usage_statistics'::regclass)
     LOOP
         PERFORM countersign_private.revoke_all(alias.oid);
-        EXECUTE format('GRANT SELECT ON %s TO {{prefix}}_approvers, {{prefix}}_analysts', alias.oid::regclass);
+        EXECUTE format('GRANT SELECT ON %s TO {{prefix}}_approvers, {{prefix}}_analysts, {{prefix}}_persons', alias.oid::regclass);
         IF NOT has_schema_privilege('{{prefix}}_analysts', alias.relnamespace, 'USAGE') THEN
             EXECUTE format('GRANT USAGE ON SCHEMA %s TO {{prefix}}_analysts', alias.relnamespace::regnamespace);
         END IF;
@@ -106,6 +115,10 @@ END $$;
 CREATE POLICY overseers ON countersign.agents FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
 CREATE POLICY overseers ON countersign.budgets FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
 CREATE POLICY overseers ON countersign.policy_events FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
+
+CREATE POLICY persons ON countersign.agents FOR SELECT TO {{prefix}}_persons USING (id IN (SELECT countersign.own_agents()));
+CREATE POLICY persons ON countersign.usage FOR SELECT TO {{prefix}}_persons
+    USING (agent_id IN (SELECT countersign.own_agents()));
 
 CREATE POLICY analysts ON countersign.usage FOR SELECT TO {{prefix}}_analysts USING (true);
 CREATE POLICY analysts ON countersign.alert_events FOR SELECT TO {{prefix}}_analysts USING (true);

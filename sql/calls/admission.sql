@@ -95,7 +95,7 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.finish_call(
     usage_id bigint, called_at timestamptz, agent bigint, client text, result text, decision text, guard text,
     error_code text, duration_ms numeric, row_count bigint, target_ids jsonb, produced_id text, watched boolean,
-    by_agent boolean, deleted bigint, changed_columns text[]
+    by_agent boolean, deleted bigint, changed_columns text[], accessed jsonb
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
@@ -104,7 +104,8 @@ BEGIN
     -- A row that is complete stays so: a commit whose answer was lost has already said what happened.
     UPDATE countersign.usage u
     SET result = result, decision = decision, guard = guard, error_code = error_code, row_count = row_count,
-        target_ids = target_ids, produced_id = produced_id, duration_ms = duration_ms, agent_id = agent, client = client
+        target_ids = target_ids, produced_id = produced_id, duration_ms = duration_ms, agent_id = agent, client = client,
+        accessed = accessed
     WHERE u.execution_timestamp = called_at AND u.id = usage_id AND u.duration_ms IS NULL RETURNING * INTO finished;
     IF FOUND AND watched THEN
         PERFORM countersign_private.raise_alerts(finished, by_agent, deleted, changed_columns);

@@ -1,4 +1,4 @@
--- What approvers and analysts read. Each view runs with its reader's rights, under the row-level security below it.
+-- What approvers, analysts and persons read. Each view runs with its reader's rights, under the row-level security below it.
 
 CREATE OR REPLACE VIEW countersign.prio_mcp_usage_statistics WITH (security_invoker) AS
 SELECT execution_timestamp, user_email, client, tool, result, decision, guard, target_ids, produced_id,
@@ -10,6 +10,11 @@ SELECT u.id, u.execution_timestamp, u.caller, u.client AS agent, a.person_name A
        u.decision, u.error_code, u.row_count, u.produced_id, u.duration_ms, u.duration_ms IS NOT NULL AS finished
 FROM countersign.usage u LEFT JOIN countersign.agents a ON a.id = u.agent_id;
 
+CREATE OR REPLACE VIEW countersign.data_access WITH (security_invoker) AS
+SELECT u.execution_timestamp, u.client, u.user_email, u.tool, used.table_name,
+       ARRAY(SELECT jsonb_array_elements_text(used.columns)) AS column_names, u.row_count, u.result, u.caller, u.id AS usage_id
+FROM countersign.usage u, jsonb_each(u.accessed) AS used (table_name, columns);
+
 CREATE OR REPLACE VIEW countersign.ai_usage_summary WITH (security_invoker) AS
 SELECT calls.hour, a.name AS agent, a.person_name AS person, calls.calls, calls.reads, calls.proposals, calls.refused,
        calls.mean_ms, coalesce(b.used, 0) AS person_writes, (a.limits->>'writes_per_hour')::bigint AS writes_per_hour
@@ -19,7 +24,8 @@ FROM (SELECT date_trunc('hour', execution_timestamp, 'UTC') AS hour, agent_id, c
              count(*) FILTER (WHERE result <> 'ok') AS refused, round(avg(duration_ms), 1) AS mean_ms
       FROM countersign.usage GROUP BY 1, 2) AS calls
 JOIN countersign.agents a ON a.id = calls.agent_id
-LEFT JOIN countersign.budgets b ON b.person = a.person AND b.hour = calls.hour AND b.budget = 'writes_per_hour';
+LEFT JOIN countersign.budgets b ON b.person = a.person AND b.hour = calls.hour
+      AND b.budget = concat_ws(' ', 'writes_per_hour', a.budget_email);
 
 CREATE OR REPLACE VIEW countersign.policy_history WITH (security_invoker) AS
 SELECT policy_version, changed_at, changed_by, kind, changes FROM countersign.policy_events ORDER BY policy_version DESC;
@@ -32,4 +38,10 @@ FROM countersign.alert_events e JOIN countersign.agents a ON a.id = e.agent_id;
 CREATE OR REPLACE FUNCTION countersign.decides_for(agent bigint) RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT countersign_private.may_decide(session_user, agent)
+$$;
+
+-- Not current_user, which is the person while an agent's own SQL runs.
+CREATE OR REPLACE FUNCTION countersign.own_agents() RETURNS SETOF bigint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT a.id FROM countersign.agents a JOIN pg_roles r ON r.oid = a.person WHERE pg_has_role(session_user, r.oid, 'USAGE')
 $$;

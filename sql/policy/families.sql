@@ -33,7 +33,7 @@ DECLARE
 BEGIN
     -- Partitions mostly have like entries, which are judged as one.
     FOR other IN
-        SELECT min(s.relation::oid)::regclass AS relation, s.gate, s.hold_dry_run, g.*,
+        SELECT min(s.relation::oid)::regclass AS relation, s.gate, s.hold_dry_run, s.masks, s.matches, g.*,
                countersign_private.bare_filter(s.row_filter, s.filter_alias) AS row_filter,
                (c.relacl @> makeaclitem(holder, c.relowner, 'DELETE', false)) IS TRUE AS deletes
         FROM countersign.scope_tables s JOIN pg_class c ON c.oid = s.relation,
@@ -45,7 +45,7 @@ BEGIN
                    array_agg(attname::text) FILTER (WHERE attacl @> makeaclitem(holder, c.relowner, 'UPDATE', false)) AS updates
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS g
         WHERE s.agent_id = own.agent_id AND s.relation = ANY (others)
-        GROUP BY 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY 1
+        GROUP BY 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 ORDER BY 1
     LOOP
         entry := entry || jsonb_build_object(
             'gate', (entry->'gate')::boolean OR other.gate,
@@ -53,7 +53,10 @@ BEGIN
             'insert', countersign_private.writable_in_both(entry->'insert', other.inserts, other.columns),
             'update', countersign_private.writable_in_both(entry->'update', other.updates, other.columns),
             'delete', (entry->'delete')::boolean AND other.deletes);
-        IF entry->'read' ?| other.hidden OR other.row_filter <> coalesce(own_filter, '') THEN
+        IF entry->'read' ?| other.hidden OR other.row_filter <> coalesce(own_filter, '')
+           OR EXISTS (SELECT FROM unnest(other.hidden) AS name
+                      WHERE (entry->'masks' ? name AND entry->'masks'->name IS DISTINCT FROM other.masks->name)
+                         OR (entry->'matches' ? name AND name <> ALL (other.matches))) THEN
             problem := format('%s would show what the entry for %s withholds', own.relation, other.relation);
         END IF;
     END LOOP;
@@ -64,6 +67,6 @@ BEGIN
         SELECT format(CASE WHEN excluded THEN '%s would show rows of %s, which is excluded'
                            ELSE '%s would show a column that is hidden in %s' END, own.relation, relation)
         FROM countersign.withheld_tables
-        WHERE agent_id = own.agent_id AND relation = ANY (others) AND (excluded OR entry->'read' ?| hidden)
+        WHERE agent_id = own.agent_id AND relation = ANY (others) AND (excluded OR entry->'read' ?| hidden OR entry->'masks' ?| hidden)
         ORDER BY relation LIMIT 1)));
 END $$;

@@ -1,6 +1,7 @@
 -- A filtered table is reached through two disposable views, rebuilt whenever they are missing or out of date.
 --   rows_N   the security barrier that the person runs against, owned by a NOLOGIN member of the person
 --   check_N  the same columns and no rows, for the scope role: planning it runs nothing of the filter's
+-- Both have the real values of masked and matched columns, on which the scope role has no right.
 
 CREATE OR REPLACE FUNCTION countersign_private.drop_filter_views(entry_id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
@@ -22,8 +23,13 @@ CREATE OR REPLACE FUNCTION countersign_private.filter_view_columns(entry jsonb) 
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT string_agg(format('%s:%I', attnum, attname), ' ' ORDER BY attnum) FROM pg_attribute
-            WHERE attrelid = (entry->>'oid')::oid AND entry->'read' ? attname);
+            WHERE attrelid = (entry->>'oid')::oid AND countersign_private.in_filter_views(entry, attname));
 END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.in_filter_views(entry jsonb, column_name text) RETURNS boolean
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT entry->'read' ? column_name OR entry->'masks' ? column_name OR entry->'matches' ? column_name
+$$;
 
 CREATE OR REPLACE FUNCTION countersign_private.ensure_filter_views(agent bigint, entry jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -46,7 +52,8 @@ BEGIN
         RETURN;
     END IF;
     PERFORM countersign_private.drop_filter_views((entry->>'id')::bigint);
-    SELECT string_agg(quote_ident(name), ', ') INTO columns FROM jsonb_array_elements_text(entry->'read') AS name;
+    SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) INTO columns FROM pg_attribute
+    WHERE attrelid = (entry->>'oid')::oid AND countersign_private.in_filter_views(entry, attname);
     EXECUTE format('CREATE VIEW %s WITH (security_barrier) AS SELECT %s FROM %s AS %I WHERE %s WITH CHECK OPTION',
                    rows_view, columns, entry->>'name', entry->>'filter_alias', entry->>'row_filter');
     EXECUTE format('CREATE VIEW %s AS SELECT %s FROM %s WHERE false', check_view, columns, entry->>'name');
@@ -55,12 +62,13 @@ BEGIN
     EXECUTE format('ALTER VIEW %s OWNER TO %I', rows_view, countersign_private.role_name('lens', agent));
     EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', rows_view,
                    (SELECT person FROM countersign.agents WHERE id = agent));
-    EXECUTE format('GRANT SELECT %s ON %s TO %I', CASE WHEN (grants->'delete')::boolean THEN ', DELETE' END,
-                   check_view, scope_role);
+    IF (grants->'delete')::boolean THEN
+        EXECUTE format('GRANT DELETE ON %s TO %I', check_view, scope_role);
+    END IF;
     FOR verb, columns IN
-        SELECT v, string_agg(quote_ident(name), ', ')
-        FROM unnest('{insert, update}'::text[]) AS v, jsonb_array_elements_text(grants->v) AS name
-        WHERE entry->'read' ? name GROUP BY v
+        SELECT replace(v, 'read', 'select'), string_agg(quote_ident(name), ', ')
+        FROM unnest('{read, insert, update}'::text[]) AS v, jsonb_array_elements_text(grants->v) AS name
+        WHERE countersign_private.in_filter_views(entry, name) GROUP BY v
     LOOP
         EXECUTE format('GRANT %s (%s) ON %s TO %I', verb, columns, check_view, scope_role);
     END LOOP;

@@ -60,6 +60,9 @@ BEGIN
                     THEN countersign_private.key_columns(wanted) ELSE '{}' END,
         'row_filter', (t.entry).row_filter, 'filter_alias', (t.entry).filter_alias,
         'gate', (t.entry).gate, 'hold_dry_run', (t.entry).hold_dry_run);
+    IF (t.entry).masks <> '{}' OR (t.entry).matches <> '{}' THEN
+        entry := countersign_private.with_masks(entry, t.entry, t.person);
+    END IF;
     IF t.has_family THEN
         members := countersign_private.family(wanted);
         entry := countersign_private.held_to_family(t.entry, entry, members);
@@ -74,7 +77,7 @@ BEGIN
     END IF;
     -- No statement may name it. With no columns and no rights, no cascade, undo or history shows its rows either.
     IF entry->>'problem' IS NOT NULL THEN
-        RETURN entry || '{"read": [], "insert": [], "update": [], "delete": false}'
+        RETURN entry - '{masks, matches, with_masked}'::text[] || '{"read": [], "insert": [], "update": [], "delete": false}'
                      || jsonb_build_object('hidden', columns.visible || columns.hidden);
     END IF;
     RETURN entry || jsonb_build_object(

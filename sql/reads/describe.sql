@@ -15,8 +15,8 @@ BEGIN
                    OR CASE WHEN EXISTS (SELECT FROM pg_attribute
                                         WHERE attrelid = s.relation AND strpos(lower(attname), needle) > 0)
                       THEN EXISTS (
-                          SELECT FROM jsonb_array_elements_text(
-                              countersign_private.scope_entry(agent, s.relation)->'read') AS visible
+                          SELECT FROM countersign_private.scope_entry(agent, s.relation) AS entry,
+                                      jsonb_array_elements_text(coalesce(entry->'with_masked', entry->'read')) AS visible
                           WHERE strpos(lower(visible), needle) > 0) END))
         SELECT jsonb_build_object('total', (SELECT count(*) FROM found), 'tables', ARRAY(
             SELECT jsonb_build_array(entry, left(obj_description(relation, 'pg_class'), 200))
@@ -37,19 +37,23 @@ $$;
 CREATE OR REPLACE FUNCTION countersign_private.describe_table(agent bigint, wanted oid) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    visible jsonb := countersign_private.scope_entry(agent, wanted)->'read';
+    entry jsonb := countersign_private.scope_entry(agent, wanted);
+    visible jsonb := entry->'read';
 BEGIN
     RETURN jsonb_build_object(
         'comment', obj_description(wanted, 'pg_class'),
         'columns', ARRAY(
-            SELECT jsonb_strip_nulls(jsonb_build_object(
+            SELECT jsonb_strip_nulls(CASE WHEN entry->'masks' ? c.attname THEN jsonb_build_object(
+                'name', c.attname, 'type', 'text', 'nullable', NOT c.attnotnull, 'mask', entry->'masks'->c.attname,
+                'comment', col_description(wanted, c.attnum)
+            ) ELSE jsonb_build_object(
                 'name', c.attname, 'type', format_type(c.atttypid, c.atttypmod), 'nullable', NOT c.attnotnull,
                 'default', CASE WHEN c.attidentity <> '' THEN 'identity'
                                 WHEN c.attgenerated = '' THEN pg_get_expr(d.adbin, d.adrelid) END,
                 'generated', nullif(c.attgenerated <> '', false), 'comment', col_description(wanted, c.attnum),
-                'values', (SELECT jsonb_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = c.atttypid)))
+                'values', (SELECT jsonb_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = c.atttypid)) END)
             FROM pg_attribute c LEFT JOIN pg_attrdef d ON d.adrelid = c.attrelid AND d.adnum = c.attnum
-            WHERE c.attrelid = wanted AND visible ? c.attname ORDER BY c.attnum),
+            WHERE c.attrelid = wanted AND (visible ? c.attname OR entry->'masks' ? c.attname) ORDER BY c.attnum),
         'primary_key', coalesce((
             SELECT names FROM pg_constraint, countersign_private.column_names(wanted, conkey) AS names
             WHERE conrelid = wanted AND contype = 'p' AND visible ?& names), '{}'),

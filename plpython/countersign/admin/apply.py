@@ -14,6 +14,7 @@ from countersign.admin import (
     unprivileged,
     verifying,
     wanted,
+    widening,
     withheld,
 )
 from countersign.admin.catalog import Relation
@@ -34,12 +35,13 @@ def apply_policy(admin: Administration, policy: str | None, dry_run: bool = Fals
     before, after = state.current(db, relations), wanted.state_of(admin, read, relations)
     triggers = arming.differences(db, relations, after.writes(relations))
     changes = differences.describe(before, after, relations) + [arming.describe(*change) for change in triggers.items()]
+    suspicious = widening.warnings(db, before, after, relations)
     tables = {oid for agent in after.agents.values() for oid in agent.grants} | {table.oid for table in triggers}
     unprivileged.require_memberships(db, (agent.person for agent in after.agents.values()), tables)
     # A dry run does the work and takes it back, so that it finds every error. It takes none of the triggers' locks.
     try:
         with db.subtransaction():
-            warnings = _enact(admin, before, after, relations)
+            warnings = suspicious + _enact(admin, before, after, relations)
             if dry_run:
                 raise _DryRun
     except _DryRun:
@@ -51,7 +53,8 @@ def apply_policy(admin: Administration, policy: str | None, dry_run: bool = Fals
             json.dumps(after.options),
         )
         if changes:
-            db.rows("SELECT countersign_private.record_event('policy', $1, $2)", changes, source)
+            recorded = changes + [f"warning: {warning}" for warning in suspicious]
+            db.rows("SELECT countersign_private.record_event('policy', $1, $2)", recorded, source)
         arming.arm(db, triggers)
     version = db.value("SELECT policy_version FROM countersign.installation")
     return {"dry_run": bool(dry_run), "changes": changes, "warnings": warnings, "policy_version": version}
@@ -74,6 +77,7 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
     for role, agent_id in approvers:
         db.rows("INSERT INTO countersign.approvers VALUES (quote_ident($1)::regrole, $2::bigint)", role, agent_id)
     roles.set_members(db, "approvers", {role for role, _ in approvers} | rules.named_approvers(after))
+    roles.set_members(db, "persons", {agent.person for agent in after.agents.values()})
     roles.set_members(db, "analysts", set(after.analysts))
     roles.set_members(db, "operators", set(after.options.get("operators", ())))
     warnings += [str(gap) for gap in people.gaps(db)]

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from countersign.admin import widening
 from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
 from countersign.admin.state import AgentState, State
@@ -35,6 +36,9 @@ def describe(before: State, after: State, relations: dict[int, Relation]) -> lis
         for oid in sorted(had.keys() | agent.grants.keys(), key=lambda oid: relations[oid].name):
             if had.get(oid) != agent.grants.get(oid):
                 lines.append(f"{name}: {relations[oid].name}: {_words(relations[oid], agent.grants.get(oid))}")
+                if oid in had and oid in agent.grants:
+                    gained = widening.gained(had[oid], agent.grants[oid]).items()
+                    lines += [f"{name}: {relations[oid].name}: newly {use} {', '.join(names)}" for use, names in gained]
     return lines
 
 
@@ -42,7 +46,7 @@ def _flat(agent: AgentState) -> dict[str, Any]:
     return (
         {"person": agent.person, "email": agent.email, "write": agent.write_mode, "approvers": agent.approvers}
         | agent.limits
-        | agent.options
+        | {key: value for key, value in agent.options.items() if key != "email"}
     )
 
 
@@ -53,7 +57,7 @@ def _show(value: Any) -> str:
 def _words(relation: Relation, grant: Grant | None) -> str:
     if grant is None:
         return "withdrawn"
-    hidden = [name for name in relation.columns if name not in grant.read]
+    hidden = [name for name in relation.columns if name not in grant.read and name not in grant.masks]
     words = ["read" + (f" without {', '.join(hidden)}" if hidden else "")]
     words += [
         verb if names == grant.read else f"{verb} {', '.join(names)}"
@@ -61,5 +65,7 @@ def _words(relation: Relation, grant: Grant | None) -> str:
         if names
     ]
     words += [word for word in ("delete", "gate", "hold_dry_run", "trusted") if getattr(grant, word)]
+    words += [f"mask {name} as {mask}" for name, mask in sorted(grant.masks.items())]
+    words += [f"match {', '.join(grant.matches)}"] if grant.matches else []
     words += [f"show {', '.join(grant.shown)}"] if grant.shown else []
     return "; ".join(words + ([f"where {' '.join(grant.row_filter.split())}"] if grant.row_filter else []))

@@ -16,3 +16,5 @@ class Grant:
     trusted: bool
     shown: list[str] = field(default_factory=list)  # generated columns that stay, though their source is hidden
     path: str = field(default="", compare=False)  # of its entry in the policy file, for messages
+    masks: dict[str, str] = field(default_factory=dict)  # of columns that are not in `read`
+    matches: list[str] = field(default_factory=list)  # likewise

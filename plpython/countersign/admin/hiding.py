@@ -21,9 +21,13 @@ def spread(hidden: Columns, listed: list[Relation]) -> Columns:
 
 
 def visible(
-    relation: Relation, hidden: Columns, hide: Set[str] = frozenset(), show: Set[str] = frozenset()
+    relation: Relation,
+    hidden: Columns,
+    hide: Set[str] = frozenset(),
+    show: Set[str] = frozenset(),
+    masked: Set[str] = frozenset(),
 ) -> list[str]:
-    """`hide` and `show` are those of the table's own entry."""
+    """Masked columns included. All but `hidden` come from the table's own entry."""
     lineage = [relation, *relation.ancestors()]
     withheld = {name for name in relation.columns if name in hide or any((r.oid, name) in hidden for r in lineage)}
     # A child may compute a column that is plain in its parent, and from one that the parent does not have.
@@ -31,6 +35,6 @@ def visible(
         generated
         for member in (relation, *relation.descendants())
         for generated, source in member.derivations
-        if generated not in show and (source in withheld or (member.oid, source) in hidden)
+        if generated not in show and (source in withheld or source in masked or (member.oid, source) in hidden)
     }
     return [name for name in relation.columns if name not in withheld and name not in derived]

@@ -1,5 +1,7 @@
 """Makes, grants to and drops the roles behind an agent, as apply.py directs."""
 
+import json
+
 from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
 from countersign.db.quoting import identifier, identifiers, literal
@@ -109,15 +111,17 @@ def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | Non
     # whole, because a row's place says something about the rows and columns that are withheld.
     whole = relation.kind in "rp" and not grant.row_filter and len(grant.read) == len(relation.columns)
     columns = {"SELECT": grant.read + ["ctid", "tableoid"] * whole, "INSERT": grant.insert, "UPDATE": grant.update}
+    columns["REFERENCES"] = sorted({*grant.masks, *grant.matches})  # a mark: see sql/policy/masks.sql
     privileges = [f"{verb} ({identifiers(names)})" for verb, names in columns.items() if names]
     privileges += ["DELETE"] * grant.delete
     db.execute(f"GRANT {', '.join(privileges)} ON {relation.name} TO {filtered if grant.row_filter else scope}")
     db.rows(
         "INSERT INTO countersign.scope_tables"
-        " (agent_id, relation, row_filter, filter_alias, gate, hold_dry_run, trusted, shown, filtered_since)"
-        " VALUES ($1, $2::oid, $3, $4, $5, $6, $7, $8::text[], $9::timestamptz)",
+        " (agent_id, relation, row_filter, filter_alias, gate, hold_dry_run, trusted, shown, filtered_since,"
+        " masks, matches)"
+        " VALUES ($1, $2::oid, $3, $4, $5, $6, $7, $8::text[], $9::timestamptz, $10::jsonb, $11::text[])",
         *(agent_id, relation.oid, grant.row_filter, grant.filter_alias, grant.gate, grant.hold_dry_run, grant.trusted),
-        *(grant.shown, filtered_since),
+        *(grant.shown, filtered_since, json.dumps(grant.masks), grant.matches),
     )
 
 

@@ -3,20 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from countersign.admin import cascades, hiding
+from countersign.admin import cascades, entries, hiding
 from countersign.admin.catalog import Relation
+from countersign.admin.entries import Path, columns_named
 from countersign.admin.grants import Grant
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean, split_names
 from countersign.db.quoting import identifier
 from countersign.db.session import LOCK_NOT_AVAILABLE, Session, SessionError
-from countersign.policy.alerts import column_expression
 from countersign.policy.problems import AdminError, where
 from countersign.policy.schema import Policy, ScopeSection, TableSection
 from countersign.statements.parse import parse
 from countersign.statements.rewrite_reads import reference
-
-Path = tuple[str, ...]  # the keys that lead to a place in the policy file
 
 
 class Resolver:
@@ -25,6 +23,7 @@ class Resolver:
         self._by_name = {(relation.schema, relation.bare_name): relation for relation in relations.values()}
         self._filters: dict[tuple[int, str], tuple[str, str]] = {}
         self._matches: dict[str, set[tuple[int, str]]] = {}
+        self._function_names: dict[str, list[str]] = {}
 
     def sections(self, agent: str) -> list[tuple[Path, ScopeSection]]:
         """The agent's shared scopes, and last its own section."""
@@ -67,24 +66,29 @@ class Resolver:
         return {oid: grant for oid, grant in grants.items() if grant.read}
 
     def functions(self, agent: str) -> list[str]:
-        found = set()
-        for path, section in self.sections(agent):
-            for text in section.functions:
-                schema, name = ["public", *split_names(text.partition("(")[0], ".")][-2:]
-                qualified = self.db.value(
-                    "SELECT format('%s.%I', pronamespace::regnamespace, proname) FROM pg_proc"
-                    " WHERE proname = $2::name AND pronamespace = to_regnamespace(quote_ident($1))"
-                    " AND countersign_private.is_application_schema($1::name)",
-                    schema,
-                    name,
-                )
-                if qualified is None or "(" in text:
-                    raise AdminError(
-                        f"{where(*path, 'functions')}: the database has no function {text}.",
-                        "Name it as schema.function, without arguments. Built-in functions are not listed.",
-                    )
-                found.add(qualified)
-        return sorted(found)
+        lists = ((path, text) for path, section in self.sections(agent) for text in section.functions)
+        return sorted({name for path, text in lists for name in self._functions(path, text)})
+
+    def _functions(self, path: Path, text: str) -> list[str]:
+        """A pattern passes over those that run with their owner's rights, as it passes over views."""
+        if text not in self._function_names:
+            schema, name = ["public", *split_names(text.partition("(")[0], ".")][-2:]
+            self._function_names[text] = self.db.column(
+                """SELECT format('%s.%I', pronamespace::regnamespace, proname)
+                   FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+                   WHERE nspname::text ~ $1 AND proname::text ~ $2
+                     AND countersign_private.is_application_schema(nspname)
+                   GROUP BY 1 HAVING NOT ($3 AND bool_or(prosecdef))""",
+                *(f"^{_wildcards(part).pattern}$" for part in (schema, name)),
+                "*" in text,
+            )
+        if not self._function_names[text] or "(" in text:
+            raise AdminError(
+                f"{where(*path, 'functions')}: the database has no function {text}.",
+                "Name it as schema.function, without arguments. Built-in functions are not listed, and a pattern "
+                "passes over those that are SECURITY DEFINER.",
+            )
+        return self._function_names[text]
 
     def _listed(self, path: Path, section: ScopeSection) -> Iterator[tuple[Relation, Path, TableSection]]:
         excluded = self.excluded(path, section)
@@ -94,14 +98,7 @@ class Resolver:
             relations = [r for r in self.find(key, entry_path) if r not in skipped]
             if "*" in key:
                 relations = [r for r in relations if r.fits_patterns]
-            for name in ("hide", "show", "insert", "update"):
-                texts = getattr(entry, name)
-                for text in texts if isinstance(texts, list) else []:
-                    if "*" not in text and not any(_columns(relation, text) for relation in relations):
-                        known = {column for relation in relations for column in relation.columns}
-                        raise AdminError(
-                            f"{where(*entry_path, name)}: there is no column {text}.", did_you_mean(text, known)
-                        )
+            entries.check_names(relations, entry_path, entry)
             for relation in relations:
                 yield relation, entry_path, entry
 
@@ -113,7 +110,7 @@ class Resolver:
         parts = split_names(text, ".")
         schema, name = ["public", *parts][-2:] if 0 < len(parts) <= 2 else ("", "")
         if "*" in text:
-            schemas, names = (re.compile(".*".join(map(re.escape, part.split("*")))) for part in (schema, name))
+            schemas, names = _wildcards(schema), _wildcards(name)
             if "*" not in schema and not self.db.value(
                 "SELECT to_regnamespace(quote_ident($1)) IS NOT NULL AND "
                 "countersign_private.is_application_schema($1::name)",
@@ -139,7 +136,9 @@ class Resolver:
         found = set()
         for text in texts:
             if text not in self._matches:
-                self._matches[text] = {(r.oid, column) for r in self.relations.values() for column in _columns(r, text)}
+                self._matches[text] = {
+                    (r.oid, column) for r in self.relations.values() for column in columns_named(r, [text])
+                }
             if "*" not in text and not self._matches[text]:
                 raise AdminError(
                     f"{where(*path)}: there is no column {text}.",
@@ -149,35 +148,9 @@ class Resolver:
         return found
 
     def _grant(self, relation: Relation, path: Path, entry: TableSection, hidden: set[tuple[int, str]]) -> Grant:
-        shown = columns_named(relation, entry.show)
-        read = hiding.visible(relation, hidden, columns_named(relation, entry.hide), shown)
-        row_filter, alias = (
-            (None, relation.bare_name) if entry.where is None else self._filter(relation, entry.where, path)
-        )
-
-        def writable(verb: str) -> list[str]:
-            value = getattr(entry, verb)
-            if isinstance(value, bool):
-                return read if value else []
-            for text in value:
-                if "*" not in text and set(_columns(relation, text)) - set(read):
-                    raise AdminError(f"{where(*path, verb)}: {text} is hidden, so it can't be written.")
-            named = columns_named(relation, value)
-            return [name for name in read if name in named]
-
-        grant = Grant(
-            read,
-            writable("insert"),
-            writable("update"),
-            entry.delete,
-            row_filter,
-            alias,
-            entry.gate,
-            entry.hold_dry_run,
-            entry.trust,
-            [name for name in read if name in shown],
-            where(*path),
-        )
+        grant = entries.grant_of(relation, path, entry, hidden)
+        if entry.where is not None:
+            grant.row_filter, grant.filter_alias = self._filter(relation, entry.where, path)
         if (grant.insert or grant.update or grant.delete) and relation.kind in "vm":
             raise AdminError(
                 f"{grant.path}: {relation.name} is a view, and can only be read.", "Let the agent write to its tables."
@@ -228,16 +201,10 @@ class Resolver:
             "SELECT countersign_private.bare_filter($1, $2) IS DISTINCT FROM countersign_private.bare_filter($3, $4)",
             *(grant.row_filter, grant.filter_alias, limit.row_filter, limit.filter_alias),
         )
-        return not grant.trusted and bool(other_rows or set(grant.read) & (set(other.columns) - set(limit.read)))
+        in_part = {name for name, mask in grant.masks.items() if limit.masks.get(name) != mask}
+        shown = {*grant.read, *in_part, *set(grant.matches).difference(limit.matches)}
+        return not grant.trusted and bool(other_rows or shown & (set(other.columns) - set(limit.read)))
 
 
-def columns_named(relation: Relation, texts: list[str]) -> set[str]:
-    return {column for text in texts for column in _columns(relation, text)}
-
-
-def _columns(relation: Relation, text: str) -> list[str]:
-    """The columns that a name or a pattern means."""
-    if text in relation.columns:
-        return [text]
-    expression = re.compile(column_expression(text.strip()), re.IGNORECASE)
-    return [name for name in relation.columns if expression.search(f"{relation.schema}.{relation.bare_name}.{name}")]
+def _wildcards(text: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, text.split("*"))))

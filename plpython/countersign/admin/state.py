@@ -93,6 +93,8 @@ def current(db: Session, relations: dict[int, Relation]) -> State:
                 """SELECT relation::bigint AS oid, (
                        countersign_private.granted(countersign_private.grant_holder(s), relation)
                        || to_jsonb(s) - '{id, agent_id, relation, filtered_since}'::text[]
+                       || CASE WHEN s.masks = '{}' AND s.matches = '{}' THEN '{}'
+                               ELSE countersign_private.masks_of(s, NULL) - 'mask_types' END
                        || CASE WHEN countersign_private.filter_holds(s) THEN '{}'::jsonb ELSE '{"row_filter": "?"}' END
                    )::text AS grant FROM countersign.scope_tables s WHERE agent_id = $1""",
                 row["id"],

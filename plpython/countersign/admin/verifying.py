@@ -14,6 +14,7 @@ def verify(db: Session, name: str, agent: AgentState) -> list[str]:
     for row in db.rows(
         """SELECT s.relation::bigint AS oid, s.relation::text AS name, c.relkind IN ('v', 'm') AS is_view,
                   has_any_column_privilege(a.person, s.relation, 'SELECT') AS readable,
+                  NOT has_table_privilege(a.person, s.relation, 'SELECT') AS may_lack_rights,
                   countersign_private.scope_entry(a.id, s.relation)::text AS entry,
                   c.relrowsecurity AND countersign_private.session_user_policy(c.oid) IS NOT NULL AS uses_session_user,
                   CASE WHEN c.relhasrules OR c.relhassubclass OR c.relkind = 'f'
@@ -25,12 +26,17 @@ def verify(db: Session, name: str, agent: AgentState) -> list[str]:
     ):
         grant, entry = agent.grants[row["oid"]], json.loads(row["entry"] or "{}")
         if problem := entry.get("problem"):
-            hint = "Give both the same hide and where, leave this one out, or say trust = true if that is meant."
+            hint = "Give both the same hide, mask and where, leave this one out, or say trust = true if that is meant."
             if row["is_view"]:
                 hint = "Leave it out, or say trust = true if that is meant."
             elif row["uses_session_user"] and entry["read"]:
                 hint = "Use current_user, which is the person."
             raise AdminError(f"{grant.path}: {name} can't be given {row['name']}: {problem}.", hint)
+        if grant.matches and not entry.get("matches") and not row["may_lack_rights"]:
+            raise AdminError(
+                f"{grant.path}.match: the rows of {row['name']} can't be told apart by what {name} sees.",
+                "match needs a table whose key is visible and not masked, and which has no inheritance children.",
+            )
         if not row["readable"]:
             warnings.append(f"{agent.person} may not read {row['name']}, so {name} can't either.")
         if row["obstacle"] and (grant.insert or grant.update or grant.delete):

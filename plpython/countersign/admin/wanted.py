@@ -1,6 +1,7 @@
 """Checks a policy against the database, and gives the state that it asks for."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,6 +61,12 @@ def _agent(admin: Administration, resolver: Resolver, name: str) -> AgentState:
     if agent.standby is not None:
         options["standby"] = _standby(name, agent.standby)
     email = policy.people[agent.person].email if agent.person in policy.people else None
+    if agent.email is not None:
+        if not re.fullmatch(r"[^@\s]+@[^@\s]+", agent.email):
+            raise AdminError(f"{where('agents', name, 'email')} must be one address, such as ann@example.com.")
+        if agent.email.lower() != (email or "").lower():
+            options["email"] = agent.email.lower()  # budgets count by it
+        email = agent.email
     own_limits = admin.default_limits | policy.limits | agent.limits
     approvers = existing_roles(resolver, agent.approvers, "agents", name, "approvers")
     return AgentState(agent.person, email, agent.write, own_limits, options, approvers, resolver.grants(name))

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from countersign.admin import catalog
+from countersign.admin import catalog, entries
 from countersign.admin.catalog import Relation
 from countersign.admin.hiding import Columns
-from countersign.admin.scopes import Resolver, columns_named
+from countersign.admin.scopes import Resolver
 from countersign.db.session import Session
 from countersign.policy.problems import AdminError
 from countersign.policy.schema import Policy
@@ -31,9 +31,10 @@ def of(resolver: Resolver, agent: str, listed: set[int]) -> Withheld:
         found.excluded |= _still_excluded(_tables(resolver, section.exclude), listed)
         for key, entry in section.tables.items():
             found.excluded |= _still_excluded(_tables(resolver, entry.exclude), listed)
-            for relation in _tables(resolver, [key] if entry.hide else []):
+            for relation in _tables(resolver, [key] if entry.hide or entry.mask or entry.columns is not None else []):
                 if "*" not in key or relation.fits_patterns:
-                    found.hidden |= {(relation.oid, name) for name in columns_named(relation, entry.hide)}
+                    names = entries.hidden_by(relation, entry).union(entries.masked_by(relation, entry))
+                    found.hidden |= {(relation.oid, name) for name in names}
     return Withheld(found.excluded - listed, {(oid, name) for oid, name in found.hidden if oid not in listed})
 
 

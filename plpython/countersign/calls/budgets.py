@@ -1,4 +1,4 @@
-"""Hourly budgets. They count in fixed UTC hours, for all of a person's agents together unless the limit says not."""
+"""Hourly budgets. They count in fixed UTC hours, for all agents of one person and email unless the limit says not."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -39,7 +39,7 @@ def spend_try(call: Call, to_commit: bool) -> None:
     if to_commit:
         counter, most = "commits_tried", most + call.limit(WRITES.name)
     if call.by_agent and counter not in call.usage.tries:
-        if not call.ask(count_try(call.agent.person_oid, counter, most)):
+        if not call.ask(count_try(call.agent.person_oid, _by_email(call.agent, counter), most)):
             raise exhausted(call.agent, WRITES if to_commit and not left(call.agent, WRITES) else PREVIEWS)
         call.usage.tries.add(counter)
 
@@ -50,7 +50,7 @@ def next_hour() -> str:
 
 def exhausted(agent: Agent, budget: Limit) -> Refusal:
     allowed = agent.limits[budget.name]
-    who = f"{agent.name} has" if budget.per_agent else f"{agent.person}'s agents have"
+    who = f"{agent.name} has" if budget.per_agent else f"{agent.options.get('email', agent.person)}'s agents have"
     return Refusal(
         "budget_exhausted",
         f"{who} no {budget.name} left: the limit is {allowed}.",
@@ -60,4 +60,8 @@ def exhausted(agent: Agent, budget: Limit) -> Refusal:
 
 
 def _counter(agent: Agent, budget: Limit) -> str:
-    return f"{budget.name}/{agent.id}" if budget.per_agent else budget.name
+    return f"{budget.name}/{agent.id}" if budget.per_agent else _by_email(agent, budget.name)
+
+
+def _by_email(agent: Agent, counter: str) -> str:
+    return f"{counter} {email}" if (email := agent.options.get("email")) else counter

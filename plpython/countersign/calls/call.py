@@ -100,6 +100,8 @@ class Call:
                 decision = "approval_required"
             elif result != "error":
                 decision = "deny"
+        # A statement that fails as it runs may have told something of its rows. One that is denied or invalid has not.
+        accessed = {} if result in ("denied", "invalid") else usage.accessed
         return finish_call(
             usage_id=usage.row.id,
             called_at=usage.row.at,
@@ -117,6 +119,7 @@ class Call:
             by_agent=self.by_agent,
             deleted=impact.deleted,
             changed_columns=impact.changed_columns,
+            accessed={table: sorted(columns) for table, columns in accessed.items()} or None,
         )
 
     def commit(self, *before: Command[object]) -> None:

@@ -30,6 +30,7 @@ _INVALID_SQL = ("42", "0A", "3F")
 _PROCEDURAL = ("pl_", "plpy_", "plperl", "pltcl")
 # Those whose errors of invalid SQL are about a statement or a table's definition, and never about a row.
 _DEFINITIONS = {"rewriteHandler.c", "plancat.c", "tablecmds.c", "indexcmds.c", "heap.c", "index.c", "dependency.c"}
+MATCH_HINT = "Compare these with constants, by = or IN and directly on their table, to search by the real value."
 _CHECK_IT = "Check the values, or ask your person."
 _CORRECT_IT = "Correct the statement and send it again."
 
@@ -222,7 +223,9 @@ def _of_constraint(call: Call, error: ServerError) -> Refusal:
 
 def _of_statement(error: ServerError, entries: Sequence[Entry], may_quote: bool) -> Refusal:
     """`may_quote` says that any value in the message is one that the agent may see."""
-    hidden = {name for entry in entries for name in entry.hidden} - {name for entry in entries for name in entry.read}
+    hidden = {name for entry in entries for name in entry.hidden} - {
+        name for entry in entries for name in entry.columns
+    }
     is_shown = may_quote or _quotes_nothing(error)
     message = error.message if is_shown else f"The statement failed with {_condition(error)}."
     if not error.state.startswith(_INVALID_SQL):
@@ -275,6 +278,8 @@ def _mentions(text: str, names: set[str]) -> bool:
 def _scope_hint(entries: Sequence[Entry]) -> str:
     parts = []
     for entry in {entry.oid: entry for entry in entries}.values():
-        uses = [f"{verb} {', '.join(names)}" for verb in ("read", "insert", "update") if (names := entry.visible(verb))]
+        allowed = {"read": entry.columns, "insert": entry.visible("insert"), "update": entry.visible("update")}
+        allowed["compare with constants, by = or IN,"] = entry.matches
+        uses = [f"{verb} {', '.join(names)}" for verb, names in allowed.items() if names]
         parts.append(f"In {entry.name} you may {'; '.join(uses)}.")
     return " ".join(parts) or "describe_schema shows what you may use."

@@ -1,5 +1,6 @@
 """A call's row in the usage log. It is committed when the call arrives, and completed when the call ends."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,10 @@ class Usage:
     produced_id: str | None = None
     recorded: bool = False
     tries: set[str] = field(default_factory=set)  # see budgets.spend_try
+    accessed: dict[str, set[str]] = field(default_factory=dict)  # each table's columns, for countersign.data_access
+
+    def note_access(self, table: str, columns: Iterable[str]) -> None:
+        self.accessed.setdefault(table, set()).update(columns)
 
 
 @entry_point
@@ -50,6 +55,7 @@ def finish_call(
     usage_id: int, called_at: str, agent: int | None, client: str | None, result: str, decision: str, guard: str,
     error_code: str | None, duration_ms: float, row_count: int | None, target_ids: list[dict[str, Any]] | None,
     produced_id: str | None, watched: bool, by_agent: bool, deleted: int, changed_columns: list[str],
+    accessed: dict[str, list[str]] | None,
 ) -> None: ...  # fmt: skip
 
 

@@ -8,7 +8,8 @@ import msgspec
 
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes.rows import Delta, Row, is_move, net, read_image
+from countersign.changes import masking
+from countersign.changes.rows import Delta, Row, is_move, net, note_access, read_image
 from countersign.db.commands import entry_point
 from countersign.db.model import Entry, Table
 
@@ -117,6 +118,8 @@ class Ledger:
             _mark_routed(events, targets)
         moves = {oid for oid, kinds in targets.items() if "update" in kinds and not {"insert", "delete"} <= kinds}
         effect = Effect(net(events, moves))
+        masking.mask_rows(self.call, effect.deltas)
+        note_access(self.call.usage, effect.deltas)
         effect.writes = {(oid, event) for oid, kinds in targets.items() for event in kinds}
         effect.irreversible, self._elsewhere = collected.elsewhere.since(self._elsewhere), collected.elsewhere
         self._reconcile(effect, collected.tables, targets)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from countersign.calls.usage import Impact
+from countersign.calls.usage import Impact, Usage
 from countersign.changes import cells
 from countersign.db.model import Entry, Table
 
@@ -33,12 +33,13 @@ class Row(msgspec.Struct, gc=False):
     values: Values  # each column's text form
     json: str
     table: Table
+    masked: dict[str, str | None] = {}  # what stands for each masked column's value; masking.py fills it in
     _shown: dict[str, Any] | None = None
 
     @property
     def shown(self) -> dict[str, Any]:
         if self._shown is None:
-            self._shown = cells.show(self.table, self.values, self.json)
+            self._shown = cells.show(self.table, self.values, self.json) | self.masked
         return self._shown
 
 
@@ -84,8 +85,15 @@ class Delta(msgspec.Struct, eq=False, gc=False):
         if not (row and self.old and self.new):
             return row.shown if row else None
         before, after = self.old.shown, self.new.shown
-        alike = {name: row.values[name] for name in self.written if cells.look_alike(before[name], after[name])}
+        unmasked = (name for name in self.written if name not in row.masked)
+        alike = {name: row.values[name] for name in unmasked if cells.look_alike(before[name], after[name])}
         return row.shown | alike if alike else row.shown
+
+    @property
+    def visible(self) -> list[str]:
+        """The columns that may be shown. A masked one is among them only once its value has been masked."""
+        row = self.new or self.old
+        return [] if not self.entry else self.entry.columns if row and row.masked else self.entry.read
 
     @property
     def is_filtered(self) -> bool:
@@ -94,7 +102,7 @@ class Delta(msgspec.Struct, eq=False, gc=False):
 
     def withhold(self) -> None:
         """Keeps every cell from being shown."""
-        self.entry = self.entry and msgspec.structs.replace(self.entry, read=[])
+        self.entry = self.entry and msgspec.structs.replace(self.entry, read=[], masks={}, with_masked=[])
 
     @property
     def key_is_visible(self) -> bool:
@@ -111,6 +119,17 @@ def keys_of(deltas: list[Delta]) -> list[dict[str, Any]]:
 def impact_of(deltas: list[Delta]) -> Impact:
     columns = {f"{d.subject.name}.{name}" for d in deltas for name in (d.written if d.new else d.subject.by_name)}
     return Impact(len(deltas), keys_of(deltas) or None, sum(d.event == "delete" for d in deltas), list(columns))
+
+
+def note_access(usage: Usage, deltas: list[Delta]) -> None:
+    """A preview shows an updated row's key and changed cells, and the whole of any other row."""
+    used: dict[str, set[str]] = {}
+    for delta in (delta for delta in deltas if delta.entry and delta.origin != "trigger"):
+        in_part = delta.event == "update" and delta.key_is_visible
+        names = {*delta.written, *delta.subject.key}.intersection(delta.visible) if in_part else delta.visible
+        used.setdefault(delta.subject.name, set()).update(names)
+    for table, columns in used.items():
+        usage.note_access(table, columns)
 
 
 def net(events: list[Delta], may_move: set[int]) -> list[Delta]:

@@ -81,6 +81,16 @@ class Entry(msgspec.Struct):
     gate: bool
     hold_dry_run: bool
     problem: str | None
+    # Masked and matched columns are among the hidden ones. See sql/policy/masks.sql.
+    masks: dict[str, str] = {}
+    matches: list[str] = []
+    mask_types: dict[str, str] = {}
+    with_masked: list[str] = []
+
+    @property
+    def columns(self) -> list[str]:
+        """What a star gives: the columns that it may read, and the masked ones."""
+        return self.with_masked or self.read
 
     @property
     def restricted(self) -> bool:
@@ -91,7 +101,7 @@ class Entry(msgspec.Struct):
 
     def visible(self, verb: str) -> list[str]:
         """The columns that the agent may use in this way, and may be told of."""
-        return [name for name in getattr(self, verb) if name in self.read]
+        return [name for name in getattr(self, verb) if name in self.columns]
 
 
 class Column(msgspec.Struct):

@@ -14,9 +14,11 @@ class Limit(NamedTuple):
 
 MEGABYTE = 1_000_000
 
-WRITES = Limit("writes_per_hour", 200, 0, 10**9, "Commits and undos, for all of a person's agents together.")
+WRITES = Limit(
+    "writes_per_hour", 200, 0, 10**9, "Commits and undos, for all agents of one person and `email` together."
+)
 PREVIEWS = Limit(
-    "previews_per_hour", 3000, 0, 10**9, "Calls that make a preview, for all of a person's agents together."
+    "previews_per_hour", 3000, 0, 10**9, "Calls that make a preview, for all agents of one person and `email` together."
 )
 CORE = [
     Limit("read_rows", 500, 0, 1_000_000, "Rows in a reply of `run_sql`; more are truncated."),
@@ -50,6 +52,7 @@ POLICY_BYTES = 4 * MEGABYTE
 SUMMARY_CHARACTERS = 1000
 NOTE_CHARACTERS = 500
 AGENT_PREVIEW_ROWS = 10
+MATCHED_VALUES = 100  # in one statement, so that guessing a masked value takes many logged calls
 LISTED_TABLES = 100
 LISTED_PROPOSALS = 50
 QUEUE_LENGTH = 5

@@ -18,6 +18,9 @@ class Section(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class TableSection(Section, frozen=True):
+    columns: list[str] | None = None
+    mask: dict[str, Literal["email", "last4", "hash"]] = {}
+    match: list[str] = []
     hide: list[str] = []
     show: list[str] = []
     exclude: list[str] = []
@@ -40,6 +43,7 @@ class ScopeSection(Section, frozen=True):
 
 class AgentSection(ScopeSection, frozen=True):
     person: str = ""
+    email: str | None = None
     write: Literal["none", "review", "confirm", "direct"] = "none"
     scopes: list[str] = []
     settings: dict[str, str | int | bool] = {}

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from countersign.calls.call import Call
+from countersign.calls.failures import MATCH_HINT
 from countersign.calls.tools import Reply
 from countersign.db.commands import entry_point
 from countersign.db.model import Entry
@@ -42,6 +43,8 @@ def describe_schema(call: Call, table_name: str | None, search: str | None) -> R
             column["writable"] = [
                 verb for verb in _verbs(call, entry) if verb != "delete" and column["name"] in entry.visible(verb)
             ]
+        if entry.matches:
+            detail["match"] = {"columns": entry.matches, "hint": MATCH_HINT}
         reply = {"tables": [_summary(call, entry) | detail], "total": 1, "truncated": False}
     else:
         found = call.ask(list_tables(call.agent.id, call.agent.person_oid, search, limits.LISTED_TABLES))

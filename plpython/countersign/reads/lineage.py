@@ -90,10 +90,10 @@ class _Tracer:
         if entry := self._tables.get(int(table.get("relid", 0))):
             # The tree's names are the query's aliases. The real ones are in the same order, dropped columns aside.
             live = [index for index, name in enumerate(table["eref"]["colnames"], 1) if name != '""']
-            if len(live) != len(entry.read):
+            if len(live) != len(entry.columns):
                 live = self._visible_numbers(table, entry)
             return {
-                f"{entry.name}.{name}" for index, name in zip(live, entry.read, strict=True) if number in (0, index)
+                f"{entry.name}.{name}" for index, name in zip(live, entry.columns, strict=True) if number in (0, index)
             }
         if columns := table.get("joinaliasvars") or table.get("groupexprs"):
             return self._expression(queries, columns[number - 1] if number else columns)
@@ -103,4 +103,4 @@ class _Tracer:
     def _visible_numbers(table: Tree, entry: Entry) -> list[int]:
         """A table with hidden columns is only ever reached by the projection, which gives no aliases."""
         names = [re.sub(r"\\(.)", r"\1", name[1:-1], flags=re.DOTALL) for name in table["eref"]["colnames"]]
-        return [names.index(name) + 1 for name in entry.read]
+        return [names.index(name) + 1 for name in entry.columns]

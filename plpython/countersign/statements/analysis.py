@@ -12,7 +12,7 @@ from countersign.calls.call import Call
 from countersign.db.commands import Command, entry_point
 from countersign.db.errors import ServerError
 from countersign.db.model import Entry
-from countersign.statements import names
+from countersign.statements import names, rewrite_masks
 from countersign.statements.vet import Facts
 
 
@@ -51,7 +51,10 @@ def check_calls(call: Call, tree: str, facts: Facts) -> bool:
     written = facts.fields | {node["funcname"][-1]["String"]["sval"] for node in facts.calls}
     for function in functions:
         # What stands behind the operators and casts of a built-in or an extension's type needs no permission.
-        implied = function.name not in written and (function.builtin or function.type_support)
+        # Nor do the masks.
+        implied = function.name not in written and (
+            function.builtin or function.type_support or function.qualified in rewrite_masks.FUNCTIONS
+        )
         if not implied and not names.permitted(call, function, facts):
             raise names.refuse_function(call, function, function.name)
     return any(not function.builtin and function.volatility == "v" for function in functions)

@@ -8,12 +8,23 @@ from typing import NamedTuple
 from countersign.statements.parse import scan
 
 OPEN, CLOSE, COMMA, DOT, STAR = "ASCII_40", "ASCII_41", "ASCII_44", "ASCII_46", "ASCII_42"
+_DEPTHS = {OPEN: 1, "ASCII_91": 1, CLOSE: -1, "ASCII_93": -1}
 
 
 class Token(NamedTuple):
     start: int
     end: int
     name: str
+
+
+class Versions(NamedTuple):
+    """A piece of SQL as it is run, and as it is checked."""
+
+    run: str
+    check: str
+
+    def within(self, template: str) -> "Versions":
+        return Versions(*map(template.format, self))
 
 
 class Source:
@@ -55,6 +66,12 @@ class Source:
             index += 1
         return index
 
+    def balanced(self, first: int, last: int) -> tuple[int, int]:
+        """Widens a run of tokens until its parentheses and brackets pair up."""
+        steps = (_DEPTHS.get(self.name(index), 0) for index in range(first, last + 1))
+        depths = [0, *itertools.accumulate(steps)]
+        return first + min(depths), last + depths[-1] - min(depths)
+
     def end_of_call(self, position: int) -> int:
         """The parenthesis that closes the first one after this position."""
         return self.find(self.find(self.at(position), OPEN) + 1)
@@ -78,6 +95,10 @@ class Edits:
         self._edits.append(
             (tokens[first].start, tokens[last].end, f" {text} ", f" {text if check is None else check} ")
         )
+
+    def covers(self, position: int) -> bool:
+        """Whether the text here has been replaced."""
+        return any(start <= position < end for start, end, *_ in self._edits)
 
     def render(self, for_check: bool) -> str:
         data, position, parts = self.source.data, self._start, []

@@ -71,7 +71,7 @@ def resolve(call: Call, facts: Facts) -> Resolved:
         not permitted(call, function, facts) for options in candidates.values() for function in options
     )
     for name in filter(CATALOG_TYPES.fullmatch, facts.fields):
-        if not any(name in entry.read for entry in entries.values()):
+        if not any(name in entry.columns for entry in entries.values()):
             raise Refusal("function_not_allowed", f"The type {name} reads the system catalogs.", "Use describe_schema.")
     for node, key in zip(facts.calls, called, strict=True):
         options, name = candidates[key], key[1]

@@ -90,7 +90,8 @@ def strings(nodes: list[Node]) -> list[str]:
     return [node["String"].get("sval", "") if "String" in node else "*" for node in nodes]
 
 
-def descendants(tree: Any, kind: str) -> Iterator[Node]:
+def descendants(tree: Any, kind: str) -> Iterator[Any]:
+    """Each node of this type, or each value of this field."""
     stack = [tree]
     while stack:
         item = stack.pop()

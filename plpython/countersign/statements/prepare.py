@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.model import Entry
-from countersign.statements import analysis, names, rewrite_calls, rewrite_groups, rewrite_reads, rewrite_writes
+from countersign.statements import (
+    analysis,
+    names,
+    references,
+    rewrite_calls,
+    rewrite_groups,
+    rewrite_masks,
+    rewrite_reads,
+    rewrite_writes,
+)
 from countersign.statements.edits import Edits, Source
 from countersign.statements.parse import Node, parse, unwrap
 from countersign.statements.targets import Target, target_of
@@ -38,7 +47,7 @@ def prepare_read(call: Call, sql: str) -> Statement:
         what = "a statement that writes" if kind == "SelectStmt" else statement_name(tree)
         hint = "Use explain_sql." if kind == "ExplainStmt" else "To change data, use propose_write."
         raise Refusal("statement_not_allowed", f"{call.tool.name} takes a SELECT, not {what}.", hint)
-    statement = _prepare(call, Edits(Source(sql), start, end), facts)
+    statement = _prepare(call, tree, Edits(Source(sql), start, end), facts)
     statement.width = _width(tree["SelectStmt"])
     return statement
 
@@ -71,8 +80,8 @@ def prepare_writes(call: Call, sql: str, clock: str, generated: bool = False) ->
             )
         edits = Edits(source, start, end)
         rewrite_writes.fix_clock(edits, facts, clock)
-        vetted.append((edits, facts))
-    return [_prepare(call, edits, facts) for edits, facts in vetted]
+        vetted.append((tree, edits, facts))
+    return [_prepare(call, *statement) for statement in vetted]
 
 
 def parse_within_limit(call: Call, sql: str) -> list[tuple[Node, int, int]]:
@@ -87,8 +96,10 @@ def parse_within_limit(call: Call, sql: str) -> list[tuple[Node, int, int]]:
     return parsed
 
 
-def _prepare(call: Call, edits: Edits, facts: Facts) -> Statement:
+def _prepare(call: Call, tree: Node, edits: Edits, facts: Facts) -> Statement:
     resolved = names.resolve(call, facts)
+    found = references.find(tree, resolved.entries)
+    rewrite_masks.rewrite(edits, found)
     targets = []
     for verb, node in facts.writes:
         entry = resolved.entries[node["relation"]["location"]]
@@ -114,6 +125,9 @@ def _prepare(call: Call, edits: Edits, facts: Facts) -> Statement:
         calls_volatile_functions=any(f.volatility == "v" for _, functions in resolved.own_calls for f in functions),
     )
     if resolved.ambiguous:
-        tree = analysis.analyse(call, statement.run_sql, statement.text, statement.entries)
-        statement.calls_volatile_functions |= analysis.check_calls(call, tree, facts)
+        analysed = analysis.analyse(call, statement.run_sql, statement.text, statement.entries)
+        statement.calls_volatile_functions |= analysis.check_calls(call, analysed, facts)
+    used = references.columns_used(found)
+    for entry in statement.entries:
+        call.usage.note_access(entry.name, used.get(entry.name, ()))
     return statement

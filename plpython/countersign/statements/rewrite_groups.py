@@ -30,7 +30,7 @@ def _extend(edits: Edits, select: Node, resolved: Resolved) -> None:
         and "colnames" not in node.get("alias", {})
         and (entry := resolved.entries.get(node["location"]))
     }
-    grouped = dict(_grouped(select, {name for entry in tables.values() for name in entry.read}))
+    grouped = dict(_grouped(select, {name for entry in tables.values() for name in entry.columns}))
     used = set(_outside_aggregates([select.get(clause) for clause in _AFTER_GROUPING]))
     # A column of a grouping set is null in some groups. Grouping by it outright would change that.
     in_sets = {_name(column) for item in select["groupClause"] for column in descendants(item, "ColumnRef")}
@@ -41,7 +41,7 @@ def _extend(edits: Edits, select: Node, resolved: Resolved) -> None:
         if entry.restricted and key_holds and None not in positions:
             names = [
                 name
-                for name in entry.read
+                for name in entry.columns
                 if used & {(name,), (table, name), ("*",), (table, "*"), (table,)}
                 and not in_sets & {(name,), (table, name)}
             ]

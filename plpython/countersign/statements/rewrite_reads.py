@@ -3,7 +3,8 @@
 from countersign.calls.refusals import Refusal
 from countersign.db.model import Entry
 from countersign.db.quoting import identifier, identifiers
-from countersign.statements.edits import CLOSE, OPEN, STAR, Edits
+from countersign.statements import rewrite_masks
+from countersign.statements.edits import CLOSE, OPEN, STAR, Edits, Versions
 from countersign.statements.names import Resolved
 from countersign.statements.parse import Node, strings, unwrap
 from countersign.statements.vet import Facts
@@ -13,13 +14,13 @@ def rewrite(edits: Edits, facts: Facts, resolved: Resolved) -> None:
     samples = {sample["relation"]["RangeVar"]["location"]: sample for sample in facts.samples}
     for node in facts.relations:
         entry, sample = resolved.entries[node["location"]], samples.get(node["location"])
-        if entry.row_filter:
-            if sample:
-                raise Refusal(
-                    "statement_not_allowed",
-                    f"TABLESAMPLE can't be used on {entry.name}, which has a row filter.",
-                    "Use WHERE random() < 0.1, or ORDER BY random() LIMIT n.",
-                )
+        if entry.row_filter and sample:
+            raise Refusal(
+                "statement_not_allowed",
+                f"TABLESAMPLE can't be used on {entry.name}, which has a row filter.",
+                "Use WHERE random() < 0.1, or ORDER BY random() LIMIT n.",
+            )
+        if entry.row_filter and not (entry.masks or entry.matches):
             use_filter_view(edits, node, entry)
         elif entry.hidden:
             _project(edits, node, entry, sample)
@@ -59,15 +60,20 @@ def span(edits: Edits, node: Node) -> tuple[int, int]:
 
 
 def use_filter_view(edits: Edits, node: Node, entry: Entry) -> None:
-    if not node.get("inh") and entry.has_children:
+    first, last = _as_from_item(edits, node)
+    alias = "" if "alias" in node else f" AS {identifier(node['relname'])}"
+    edits.replace(first, last, *(name + alias for name in _rows_of(node, entry)))
+
+
+def _rows_of(node: Node, entry: Entry) -> Versions:
+    rows = rewrite_masks.relation(entry)
+    if node.get("inh") or (entry.row_filter and not entry.has_children):
+        return rows
+    if entry.row_filter:
         raise Refusal(
             "statement_not_allowed", f"ONLY can't be used on {entry.name}, which has a row filter.", "Leave ONLY out."
         )
-    first, last = _as_from_item(edits, node)
-    alias = "" if "alias" in node else f" AS {identifier(node['relname'])}"
-    edits.replace(
-        first, last, f"countersign_scope.rows_{entry.id}{alias}", f"countersign_scope.check_{entry.id}{alias}"
-    )
+    return rows.within("ONLY {}")
 
 
 def _as_from_item(edits: Edits, node: Node) -> tuple[int, int]:
@@ -79,14 +85,15 @@ def _as_from_item(edits: Edits, node: Node) -> tuple[int, int]:
 
 def _project(edits: Edits, node: Node, entry: Entry, sample: Node | None) -> None:
     first, last = _as_from_item(edits, node)
-    opening = f"(SELECT {identifiers(entry.read)} FROM {'' if node.get('inh') else 'ONLY '}{entry.name}"
+    parts = zip(rewrite_masks.select_list(entry, entry.columns), _rows_of(node, entry), strict=True)
+    openings = [f"(SELECT {columns} FROM {rows}" for columns, rows in parts]
     alias = f"AS {identifier(reference(node))}"
     if sample is None:
-        edits.replace(first, last, f"{opening}) {'' if 'alias' in node else alias}")
+        edits.replace(first, last, *(f"{opening}) {'' if 'alias' in node else alias}" for opening in openings))
         return
     # The sample stays on the table, inside the subquery, and the alias moves behind it.
     source = edits.source
-    edits.replace(first, source.find(last + 1, "TABLESAMPLE") - 1, opening)
+    edits.replace(first, source.find(last + 1, "TABLESAMPLE") - 1, *openings)
     end = source.end_of_call(sample["location"])
     if "repeatable" in sample:
         end = source.end_of_call(source.tokens[end + 1].start)
@@ -104,7 +111,7 @@ def _shorten_column_names(edits: Edits, facts: Facts, resolved: Resolved) -> Non
     }
     for column in facts.columns:
         parts = strings(column["fields"])
-        if len(parts) == 3 and (parts[0], parts[1]) in aliased:
+        if len(parts) == 3 and (parts[0], parts[1]) in aliased and not edits.covers(column["location"]):
             namesakes = {resolved.entries[node["location"]].oid for node in nodes if node["relname"] == parts[1]}
             if parts[1] in facts.aliases or len(namesakes) > 1:
                 raise Refusal(

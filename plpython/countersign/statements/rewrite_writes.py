@@ -3,10 +3,11 @@
 from countersign.calls.refusals import Refusal
 from countersign.db.model import Entry, Table
 from countersign.db.quoting import identifier, identifiers, literal
+from countersign.statements import rewrite_masks
 from countersign.statements.edits import Edits
 from countersign.statements.parse import Node, descendants, strings, unwrap
 from countersign.statements.rewrite_reads import from_items, qualify, reference, span, use_filter_view
-from countersign.statements.targets import CLOCK_CALLS, assignments, inserted_columns
+from countersign.statements.targets import CLOCK_CALLS, assignments, given_values, inserted_columns
 from countersign.statements.vet import Facts
 
 _CLOCK_TYPES = {
@@ -32,10 +33,15 @@ def rewrite(edits: Edits, verb: str, node: Node, entry: Entry, table: Table, ser
         _guard_conflict(edits, node, entry, table)
     else:
         qualify(edits, relation, entry)
-        if entry.hidden:
-            _expand_returning(edits, node, entry)
-    _refuse_excluded(node, entry)
+    if _has_hidden_columns(entry):
+        _expand_returning(edits, node, entry)
+    _guard_excluded(edits, node, entry)
     _name_inserted_columns(edits, verb, node, entry)
+
+
+def _has_hidden_columns(entry: Entry) -> bool:
+    """Of the table or view that the statement is pointed at."""
+    return bool(entry.masks or entry.matches if entry.row_filter else entry.hidden)
 
 
 def fix_clock(edits: Edits, facts: Facts, clock: str) -> None:
@@ -133,16 +139,21 @@ def _guard_conflict(edits: Edits, node: Node, entry: Entry, table: Table) -> Non
         edits.insert(source.tokens[end - 1].end, f" WHERE {exists} ", check="")
 
 
-def _refuse_excluded(node: Node, entry: Entry) -> None:
-    """PostgreSQL checks no privilege on `excluded`, which holds the defaults of hidden columns too."""
+def _guard_excluded(edits: Edits, node: Node, entry: Entry) -> None:
+    """`excluded` holds the defaults of hidden columns too, and PostgreSQL does not always check privileges on it."""
+    # Where the statement gives a masked column its value, that is the agent's own to use.
+    usable = {*entry.read, *(given_values(node, entry) & entry.masks.keys())} if "onConflictClause" in node else set()
     for column in descendants(node.get("onConflictClause"), "ColumnRef"):
         table, *rest = strings(column["fields"])
-        if entry.hidden and table == "excluded" and not (rest and rest[0] in entry.read):
+        if entry.hidden and table == "excluded" and not (rest and rest[0] in usable):
             raise Refusal(
                 "out_of_scope",
                 "The statement uses a column of `excluded` outside your scope.",
                 "Name visible columns one by one, as in excluded.name.",
             )
+        if table == "excluded" and len(rest) == 1 and rest[0] in entry.masks and not edits.covers(column["location"]):
+            first = edits.source.at(column["location"])
+            edits.replace(first, edits.source.end_of_name(first), f"excluded.{identifier(rest[0])}", check="NULL")
 
 
 def _expand_returning(edits: Edits, node: Node, entry: Entry) -> None:
@@ -154,11 +165,10 @@ def _expand_returning(edits: Edits, node: Node, entry: Entry) -> None:
         parts = strings(column["fields"]) if kind == "ColumnRef" else []
         if parts not in (["*"], [target, "*"], ["old", "*"], ["new", "*"]) or parts[0] in others:
             continue
-        expanded = [f"{identifier(target if parts == ['*'] else parts[0])}.{identifier(name)}" for name in entry.read]
-        if parts == ["*"]:
-            expanded += [f"{identifier(other)}.*" for other in others]
+        expanded = rewrite_masks.select_list(entry, entry.columns, target if parts == ["*"] else parts[0])
+        rest = "".join(f", {identifier(other)}.*" for other in others if parts == ["*"])
         first = edits.source.at(column["location"])
-        edits.replace(first, edits.source.end_of_name(first), ", ".join(expanded))
+        edits.replace(first, edits.source.end_of_name(first), *(columns + rest for columns in expanded))
 
 
 def _name_inserted_columns(edits: Edits, verb: str, node: Node, entry: Entry) -> None:
@@ -169,7 +179,7 @@ def _name_inserted_columns(edits: Edits, verb: str, node: Node, entry: Entry) ->
         if "alias" in node["relation"]:
             last = source.end_of_name(last + 2)
         edits.after(last, f" ({identifiers(inserted_columns(node, entry))}) ")
-    for clause in node.get("mergeWhenClauses", []) if entry.hidden and not entry.row_filter else []:
+    for clause in node.get("mergeWhenClauses", []) if _has_hidden_columns(entry) else []:
         if "values" in clause["MergeWhenClause"] and "targetList" not in clause["MergeWhenClause"]:
             raise Refusal(
                 "statement_not_allowed",

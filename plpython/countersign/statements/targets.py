@@ -44,8 +44,8 @@ def target_of(verb: str, node: Node, entry: Entry) -> Target:
     for event, pairs in (("update", assignments(node)), ("insert", _insertions(node, entry))):
         for name, value in pairs:
             # PostgreSQL checks this too, but would accept a privilege that PUBLIC holds.
-            if name in entry.hidden or (name in entry.read and name not in getattr(entry, event)):
-                allowed = ", ".join(column for column in getattr(entry, event) if column in entry.read)
+            if (name in entry.hidden or name in entry.read) and name not in entry.visible(event):
+                allowed = ", ".join(entry.visible(event))
                 raise Refusal(
                     "out_of_scope",
                     f"The statement writes a column of {entry.name} that you may not {event}.",
@@ -79,7 +79,13 @@ def inserted_columns(node: Node, entry: Entry) -> list[str]:
     if "cols" in node:
         return [item["ResTarget"]["name"] for item in node["cols"]]
     rows = _rows(node["selectStmt"]["SelectStmt"])
-    return entry.read[: len(rows[0])] if rows[0] else entry.read
+    return entry.columns[: len(rows[0])] if rows[0] else entry.columns
+
+
+def given_values(node: Node, entry: Entry) -> set[str]:
+    """The columns for which no row of an INSERT falls back on the default."""
+    pairs = list(_insertions(node, entry))
+    return {name for name, _ in pairs} - {name for name, value in pairs if "SetToDefault" in value}
 
 
 def _merge_clauses(node: Node) -> list[Node]:
@@ -93,7 +99,7 @@ def _insertions(node: Node, entry: Entry) -> Iterator[tuple[str, Node]]:
             yield from zip(names, row or [{}] * len(names), strict=False)
     inserts = [clause for clause in _merge_clauses(node) if clause["commandType"] == "CMD_INSERT"]
     for clause in inserts:
-        names = [item["ResTarget"]["name"] for item in clause.get("targetList", [])] or entry.read
+        names = [item["ResTarget"]["name"] for item in clause.get("targetList", [])] or entry.columns
         yield from zip(names, clause.get("values", []), strict=False)
 
 

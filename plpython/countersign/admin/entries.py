@@ -1,0 +1,89 @@
+"""What a table's entry in the policy says of its columns. scopes.py decides which entry holds for which table."""
+
+import re
+
+from countersign.admin import hiding
+from countersign.admin.catalog import Relation
+from countersign.admin.grants import Grant
+from countersign.db.names import did_you_mean
+from countersign.policy.alerts import column_expression
+from countersign.policy.problems import AdminError, where
+from countersign.policy.schema import TableSection
+
+Path = tuple[str, ...]  # the keys that lead to a place in the policy file
+
+
+def columns_named(relation: Relation, texts: list[str]) -> set[str]:
+    """The columns that these names and patterns mean."""
+    found = {text for text in texts if text in relation.columns}
+    for text in set(texts) - found:
+        expression = re.compile(column_expression(text.strip()), re.IGNORECASE)
+        table = f"{relation.schema}.{relation.bare_name}"
+        found.update(name for name in relation.columns if expression.search(f"{table}.{name}"))
+    return found
+
+
+def check_names(relations: list[Relation], path: Path, entry: TableSection) -> None:
+    """Under a pattern of tables, it is enough that one of them has the column."""
+    for key in ("columns", "hide", "show", "mask", "match", "insert", "update"):
+        texts = getattr(entry, key)
+        for text in texts if isinstance(texts, list | dict) else []:
+            if "*" not in text and not any(columns_named(relation, [text]) for relation in relations):
+                known = {column for relation in relations for column in relation.columns}
+                raise AdminError(f"{where(*path, key)}: there is no column {text}.", did_you_mean(text, known))
+
+
+def hidden_by(relation: Relation, entry: TableSection) -> set[str]:
+    left_out = set() if entry.columns is None else set(relation.columns) - columns_named(relation, entry.columns)
+    return left_out | columns_named(relation, entry.hide)
+
+
+def masked_by(relation: Relation, entry: TableSection) -> dict[str, str]:
+    """A name wins over a pattern."""
+    texts = sorted(entry.mask, key=lambda text: "*" not in text)
+    return {name: entry.mask[text] for text in texts for name in columns_named(relation, [text])}
+
+
+def grant_of(relation: Relation, path: Path, entry: TableSection, hidden_elsewhere: hiding.Columns) -> Grant:
+    """Without its row filter."""
+    hidden, masks = hidden_by(relation, entry), masked_by(relation, entry)
+    shown = columns_named(relation, entry.show + _without_patterns(entry.columns or []))
+    # A mask on a generated column is the policy's own word on how much of it may show.
+    visible = hiding.visible(relation, hidden_elsewhere, hidden, shown | set(masks), masked=set(masks))
+    read = [name for name in visible if name not in masks]
+    if visible and not read:
+        raise AdminError(
+            f"{where(*path, 'mask')}: every visible column of {relation.name} is masked.",
+            "Leave at least one unmasked, such as the key.",
+        )
+
+    def writable(verb: str) -> list[str]:
+        value = getattr(entry, verb)
+        if isinstance(value, bool):
+            return read if value else []
+        by_name = columns_named(relation, _without_patterns(value))
+        if unseen := by_name - set(visible):
+            raise AdminError(f"{where(*path, verb)}: {min(unseen)} is hidden, so it can't be written.")
+        allowed = by_name | (columns_named(relation, value) - set(masks))
+        return [name for name in visible if name in allowed]
+
+    generated = {name for member in (relation, *relation.descendants()) for name, _ in member.derivations}
+    return Grant(
+        read=read,
+        insert=writable("insert"),
+        update=writable("update"),
+        delete=entry.delete,
+        row_filter=None,
+        filter_alias=relation.bare_name,
+        gate=entry.gate,
+        hold_dry_run=entry.hold_dry_run,
+        trusted=entry.trust,
+        shown=[name for name in read if name in shown & (generated | columns_named(relation, entry.show))],
+        path=where(*path),
+        masks={name: masks[name] for name in visible if name in masks},
+        matches=sorted(columns_named(relation, entry.match) - set(read)),
+    )
+
+
+def _without_patterns(texts: list[str]) -> list[str]:
+    return [text for text in texts if "*" not in text]

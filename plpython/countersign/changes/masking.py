@@ -1,0 +1,47 @@
+"""Masks the cells of captured rows, so that no preview or history is made from the real values of masked columns."""
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.changes.rows import Delta
+from countersign.db.commands import entry_point
+
+
+@entry_point
+def mask_cells(cells: list[tuple[str, str | None, str]]) -> list[str | None]: ...
+
+
+def mask_rows(call: Call, deltas: list[Delta]) -> None:
+    cells = [
+        (row, name, (mask, row.values[name], delta.entry.mask_types[name]))
+        for delta in deltas
+        if delta.entry and delta.entry.masks
+        for row in filter(None, (delta.old, delta.new))
+        for name, mask in delta.entry.masks.items()
+    ]
+    if cells:
+        for (row, name, _), masked in zip(cells, call.ask(mask_cells([cell for *_, cell in cells])), strict=True):
+            row.masked[name] = masked
+
+
+def caveats(deltas: list[Delta]) -> list[str]:
+    """Two values can have the same mask, so the rows alone may not show that one was replaced."""
+    updates = (delta for delta in deltas if delta.old and delta.new)
+    changed = {f"{d.subject.name}.{name}" for d in updates for name in d.written if d.new and name in d.new.masked}
+    return [
+        f"{name} gets new values, which are shown only masked. The SQL has them in full." for name in sorted(changed)
+    ]
+
+
+def refuse_stored_masks(delta: Delta) -> None:
+    """`SET email = lower(email)` reads the masked value, and would put it in the place of the real one."""
+    old, new = delta.old, delta.new
+    if not new or delta.origin != "direct":
+        return
+    for name in set(delta.written).intersection(new.masked):
+        value = (new.values[name] or "").strip().lower()
+        if "***" in value or (old and value and value == old.masked[name]):
+            raise Refusal(
+                "statement_not_allowed",
+                f"The change would store a masked value in {delta.subject.name}.{name}, and so destroy the real one.",
+                "Your SQL sees that column only masked. Give it a whole new value, or leave it out.",
+            )

@@ -1,0 +1,67 @@
+-- Masks. A masked column is hidden as far as any grant goes, so whatever does not know of masks leaves it out.
+-- statements/rewrite_masks.py puts these functions in its place in SQL, and changes/masking.py in previews.
+
+-- `value` is the column's text form, and `type` the bare name of its type. An address or a number that is too odd or
+-- too short to be partly shown is not shown at all.
+CREATE OR REPLACE FUNCTION countersign_scope.apply_mask(mask text, value text, type text, key bytea) RETURNS text
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Equal values of these types can differ in their text.
+    value := CASE type WHEN 'bpchar' THEN rtrim(value) WHEN 'citext' THEN lower(value)
+                       WHEN 'numeric' THEN regexp_replace(value, '\.0*$|(\.\d*[1-9])0+$', '\1') ELSE value END COLLATE "C";
+    RETURN CASE mask
+        WHEN 'email' THEN CASE WHEN value ~ '^[^@\s]+@[^@\s]+$' THEN left(value, 1) || '***@' || split_part(value, '@', 2)
+                               ELSE '***' END
+        WHEN 'last4' THEN '****' || CASE WHEN length(value) > 4 THEN right(value, 4) ELSE '' END
+        WHEN 'hash' THEN left(encode(sha256(key || sha256(textsend(value))), 'hex'), 16) END;
+END $$;
+
+-- With the key, anyone could hash guesses. So it is given only inside the worker, where an agent's SQL can't ask for it.
+CREATE OR REPLACE FUNCTION countersign_scope.mask_key() RETURNS bytea
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF session_user <> '{{prefix}}_worker' THEN
+        RAISE insufficient_privilege USING MESSAGE = 'only Countersign''s worker may have the key of the masks';
+    END IF;
+    RETURN (SELECT mask_key FROM countersign.installation);
+END $$;
+
+-- Each cell is [mask, value, type].
+CREATE OR REPLACE FUNCTION countersign_private.mask_cells(cells jsonb) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(ARRAY(SELECT countersign_scope.apply_mask(cell->>0, cell->>1, cell->>2, mask_key)
+                          FROM jsonb_array_elements(cells) WITH ORDINALITY AS c (cell, position), countersign.installation
+                          ORDER BY position))
+$$;
+
+-- An entry keeps its masked and matched columns by name, and a migration could give such a name to another column.
+-- So each is also marked by a REFERENCES grant, and counts only while it has both. `person` leaves out those that this
+-- role may not read.
+CREATE OR REPLACE FUNCTION countersign_private.masks_of(entry countersign.scope_tables, person oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'masks', coalesce(jsonb_object_agg(attname, entry.masks->attname) FILTER (WHERE entry.masks ? attname), '{}'),
+            'matches', coalesce(jsonb_agg(attname ORDER BY attname) FILTER (WHERE attname = ANY (entry.matches)), '[]'),
+            'mask_types', coalesce(jsonb_object_agg(attname, countersign_private.base_name(atttypid)), '{}'))
+        FROM pg_attribute, aclexplode(attacl)
+        WHERE attrelid = entry.relation AND NOT attisdropped AND privilege_type = 'REFERENCES'
+          AND grantee = countersign_private.grant_holder(entry)
+          AND (person IS NULL OR has_column_privilege(person, attrelid, attnum, 'SELECT')));
+END $$;
+
+-- Adds them to one table of the scope. See scope_entry().
+CREATE OR REPLACE FUNCTION countersign_private.with_masks(entry jsonb, own countersign.scope_tables, person oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    entry := entry || countersign_private.masks_of(own, person);
+    -- A match finds rows by their key, which must be in sight and name one row. A child may repeat its parent's key.
+    IF entry->'key' = '[]' OR NOT (entry->'read') @> (entry->'key')
+       OR (entry->>'kind' = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = own.relation)) THEN
+        entry := entry || '{"matches": []}';
+    END IF;
+    RETURN entry || jsonb_build_object('with_masked', ARRAY(
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = own.relation AND (entry->'read' ? attname OR entry->'masks' ? attname) ORDER BY attnum));
+END $$;
