@@ -59,7 +59,8 @@ GRANT EXECUTE ON FUNCTION {{doors}} TO {{prefix}}_agents, {{prefix}}_approvers, 
 GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_log, countersign.ai_usage_summary,
                 countersign.data_access,
                 countersign.policy_history, countersign.alerts,
-                countersign.usage, countersign.budgets, countersign.alert_events
+                countersign.usage, countersign.budgets, countersign.alert_events, countersign.switches,
+                countersign.agent_calls
     TO {{prefix}}_approvers, {{prefix}}_analysts;
 GRANT SELECT (id, name, person, person_name, limits, budget_email) ON countersign.agents TO {{prefix}}_approvers, {{prefix}}_analysts;
 GRANT SELECT (policy_version, changed_at, changed_by, kind, changes) ON countersign.policy_events
@@ -72,6 +73,7 @@ GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_l
 GRANT SELECT (id, person_name) ON countersign.agents TO {{prefix}}_persons;
 
 GRANT EXECUTE ON FUNCTION countersign.decides_for, countersign.decides_under TO {{prefix}}_approvers;
+GRANT SELECT ON countersign.proposal_log TO {{prefix}}_approvers;
 GRANT SELECT ON countersign.pending_proposals, countersign.changes, countersign.evidence, countersign.evidence_records
     TO {{prefix}}_approvers;
 GRANT SELECT (id, agent_id, kind, summary, sql, expected_rows, state, needs_approver, agent_preview_id, created_at, expires_at)
@@ -113,6 +115,7 @@ BEGIN
 END $$;
 
 CREATE POLICY overseers ON countersign.agents FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
+CREATE POLICY overseers ON countersign.switches FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
 CREATE POLICY overseers ON countersign.budgets FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
 CREATE POLICY overseers ON countersign.policy_events FOR SELECT TO {{prefix}}_approvers, {{prefix}}_analysts USING (true);
 
@@ -154,6 +157,7 @@ GRANT EXECUTE ON FUNCTION countersign.download_export, countersign.is_person TO 
 CREATE POLICY approvers ON countersign.export_files FOR SELECT TO {{prefix}}_approvers
     USING (countersign.decides_for(agent_id));
 GRANT SELECT ON countersign.exports TO {{prefix}}_approvers;
+GRANT EXECUTE ON FUNCTION countersign.link_trouble TO {{prefix}}_approvers;
 GRANT SELECT (id, agent_id, sql, row_count, bytes, created_at, expires_at, revoked_at) ON countersign.export_files
     TO {{prefix}}_approvers;
 

@@ -1,6 +1,6 @@
 """The list of what exists. It is the only module outside features/ that names a feature."""
 
-from countersign.admin import counters, routines, rules, unprivileged
+from countersign.admin import counters, labels, routines, rules, unprivileged
 from countersign.calls import identity, jobs
 from countersign.calls.call import Registry
 from countersign.changes import tools as changes
@@ -31,6 +31,7 @@ LIMITS = {limit.name: limit for limit in limits.CORE + [limit for feature in FEA
 POLICY_PARTS = [
     *(feature.policy for feature in FEATURES if feature.policy),
     counters.PART,
+    labels.PART,
     routines.PART,
     rules.PART,
     unprivileged.PART,

@@ -15,14 +15,21 @@ SELECT u.execution_timestamp, u.client, u.user_email, u.tool, used.table_name,
        ARRAY(SELECT jsonb_array_elements_text(used.columns)) AS column_names, u.row_count, u.result, u.caller, u.id AS usage_id
 FROM countersign.usage u, jsonb_each(u.accessed) AS used (table_name, columns);
 
+-- The calls that agents made themselves. An approver's call carries the agent's name too, but another caller. A login has
+-- its agent's name, with a suffix where another database's agent had taken that (see admin/roles.py).
+CREATE OR REPLACE VIEW countersign.agent_calls WITH (security_invoker) AS
+SELECT execution_timestamp, agent_id, client AS agent, tool, result, error_code, duration_ms FROM countersign.usage
+WHERE caller IN (client, client || '_' || split_part('{{prefix}}', '_', 2));
+
 CREATE OR REPLACE VIEW countersign.ai_usage_summary WITH (security_invoker) AS
 SELECT calls.hour, a.name AS agent, a.person_name AS person, calls.calls, calls.reads, calls.proposals, calls.refused,
        calls.mean_ms, coalesce(b.used, 0) AS person_writes, (a.limits->>'writes_per_hour')::bigint AS writes_per_hour
 FROM (SELECT date_trunc('hour', execution_timestamp, 'UTC') AS hour, agent_id, count(*) AS calls,
-             count(*) FILTER (WHERE tool = 'run_sql' AND result = 'ok') AS reads,
-             count(*) FILTER (WHERE tool = 'propose_write' AND result = 'ok') AS proposals,
+             count(*) FILTER (WHERE result = 'ok' AND tool IN ('run_sql', 'export_csv', 'run_report', 'try_query')) AS reads,
+             count(*) FILTER (WHERE result = 'ok' AND tool ~ '^(propose_|import_|draft_|(start_process|complete_task|publish_query)$)')
+                 AS proposals,
              count(*) FILTER (WHERE result <> 'ok') AS refused, round(avg(duration_ms), 1) AS mean_ms
-      FROM countersign.usage GROUP BY 1, 2) AS calls
+      FROM countersign.agent_calls GROUP BY 1, 2) AS calls
 JOIN countersign.agents a ON a.id = calls.agent_id
 LEFT JOIN countersign.budgets b ON b.person = a.person AND b.hour = calls.hour
       AND b.budget = concat_ws(' ', 'writes_per_hour', a.budget_email);
