@@ -84,7 +84,8 @@ def test_a_dry_run_prints_the_changes_and_makes_none(club):
     policy, before = club.policy({"member": 'hide = ["email"]\nupdate = ["name"]\nwhere = "club = 1"'}), club.status()
     printed = club.agentctl("apply", "-", "--dry-run", stdin=policy).stdout.splitlines()
     assert printed[0].startswith("bot: public.member: read without email; update name; where (")
-    assert printed[1:] == ["capture update on public.member", "Dry run: nothing was changed."]
+    assert printed[1::2] == ["capture update on public.member", "Dry run: nothing was changed."]
+    assert printed[2].startswith("warning: bot can now read public.member.passwordHash")
     assert club.status() == before
     assert json.loads(club.agentctl("apply", "-", "--json", stdin=policy).stdout)["changes"] == printed[:2]
 
@@ -138,7 +139,7 @@ def test_another_person_keeps_the_key_and_none_of_the_proposals(club):
 
 def test_init_drafts_a_read_only_policy_that_applies_and_export_round_trips(club):
     draft = club.agentctl("policy", "init", "--agent", "bot").stdout
-    assert tomllib.loads(draft)["agents"]["bot"]["hide"] == ["public.fee.api_token", "public.member.passwordHash"]
+    assert tomllib.loads(draft)["agents"]["bot"]["tables"]["public.fee"] == {"columns": ["id", "member", "due"]}
     assert club.agentctl("apply", "-", stdin=draft).returncode == 0
     assert columns(club.agent("bot"), "member") == ["id", "club", "name", "email"]
     assert set(map(tuple, tables(club.agent("bot")).values())) == {("select",)}
