@@ -3,6 +3,7 @@
 No oid is kept in JSON, where a dump and restore would leave it stale.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from countersign.changes.perform import Outcome
 from countersign.changes.rows import Values
 from countersign.changes.run import Run
 from countersign.db.commands import BEGIN, Command, entry_point
-from countersign.db.model import Table
+from countersign.db.model import Column
 from countersign.proposals.previews import Terms
 
 
@@ -45,6 +46,7 @@ class _TableLayout(msgspec.Struct):
     assigned: list[str]
     counters: list[str] = []
     clocks: list[str] = []
+    order: list[str] | None = None  # of the columns, which jsonb does not keep
 
 
 class _Layout(msgspec.Struct):
@@ -66,7 +68,21 @@ class ChangeRecord(msgspec.Struct):
     row_count: int
     expired: bool
     undo_reply: Reply | None
+    undone_by: str | None
+    undone_at: str | None
     layout: _Layout | None = msgspec.field(name="undo_plan")  # none once it has been erased
+
+
+class AddedColumn(msgspec.Struct):
+    """One that is newer than a change. added_columns() in sql/changes/fitting.sql explains the fields."""
+
+    given: str | None
+    constant: str | None
+    varies: bool
+
+    def is_unedited(self, value: str | None) -> bool:
+        """Whether a row can have got this value from the migration alone."""
+        return self.varies or value == self.given or (self.given is None and value == self.constant)
 
 
 @entry_point
@@ -88,6 +104,18 @@ def find_change(change: str | None, locked: bool) -> ChangeRecord | None: ...
 def change_snapshots(change: str) -> list[Snapshot]: ...
 
 
+@entry_point
+def misfit(change: str) -> str | None: ...
+
+
+@entry_point
+def added_columns(relation: int, known: list[str]) -> dict[str, AddedColumn]: ...
+
+
+@entry_point
+def widened(cells: list[str], was: str, now: str) -> list[str] | None: ...
+
+
 @dataclass
 class Change:
     """A change's rows, with what is known of each table."""
@@ -99,6 +127,7 @@ class Change:
     # The columns that may have moved on by the time of an undo. undo/drift.py allows for that.
     counters: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     clocks: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    added: dict[int, dict[str, AddedColumn]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def take(outcome: Outcome, to_store: bool) -> Change:
@@ -112,6 +141,7 @@ def take(outcome: Outcome, to_store: bool) -> Change:
             if to_store and delta.origin != "trigger" and delta.key_is_visible:
                 old_key, new_key = delta.key(delta.old), delta.key(delta.new)
                 snapshot.old_key, snapshot.new_key = old_key, new_key if new_key != old_key else None
+            if to_store and delta.origin != "trigger" and delta.entry and delta.entry.read:
                 snapshot.shown = showing.as_committed(delta)
             if to_store and old and new:
                 snapshot.new_values = {name: new[name] for name in delta.written}
@@ -134,8 +164,10 @@ def save(run: Run, outcome: Outcome, terms: Terms, undo_id: str, proposal_id: st
         table = run.table(oid)
         assert table is not None
         roles = (sorted(columns[oid]) for columns in (change.assigned, change.counters, change.clocks))
+        stamps, (assigned, counters, clocks) = terms.stamps.get(table.name, []), roles
+        types = {column.name: column.type for column in table.columns}
         tables.append(
-            _TableLayout(position, table.name, _types(table), table.key, terms.stamps.get(table.name, []), *roles)
+            _TableLayout(position, table.name, types, table.key, stamps, assigned, counters, clocks, list(types))
         )
     layout = _Layout(terms.undo, tables, {name: dict(counts) for name, counts in change.uncaptured.items()})
     approver = None if call.by_agent else call.caller
@@ -162,16 +194,24 @@ def fetch(call: Call, record: ChangeRecord) -> list[Snapshot]:
 
 
 def fit(run: Run, record: ChangeRecord, snapshots: list[Snapshot]) -> Change:
-    """Refuses if a table has been altered so that its snapshots no longer fit."""
+    """Brings the snapshots up to date with the migrations since, or refuses if they no longer fit their tables."""
     assert record.layout is not None
     run.load({oid for snapshot in snapshots for oid in (snapshot.relation, snapshot.subject)})
+    if trouble := run.call.ask(misfit(record.undo_id)):
+        raise not_undoable(trouble)
+    snapshots = [copy.copy(snapshot) for snapshot in snapshots]  # The undo alters them, and may be tried again.
     change = Change(snapshots, defaultdict(set), defaultdict(set), record.layout.uncaptured)
     for then in record.layout.tables:
         oid = snapshots[then.position].relation
-        if trouble := _misfit(then, run.table(oid), [snapshot for snapshot in snapshots if snapshot.relation == oid]):
-            raise not_undoable(f"{then.name} {trouble} since the change.")
+        table = run.table(oid)
+        assert table is not None
         change.stamps[oid], change.assigned[oid] = set(then.stamps), set(then.assigned)
         change.counters[oid], change.clocks[oid] = set(then.counters), set(then.clocks)
+        if table.by_name.keys() - then.columns.keys():
+            change.added[oid] = run.call.ask(added_columns(oid, list(then.columns)))
+        for column in table.columns:
+            if then.columns.get(column.name, column.type) != column.type:
+                _widen(run.call, [s for s in snapshots if s.relation == oid], column, then.columns[column.name])
     return change
 
 
@@ -179,23 +219,15 @@ def not_undoable(message: str) -> Refusal:
     return Refusal("not_undoable", message, "Nothing was changed. Propose a new change instead.")
 
 
-def _misfit(then: _TableLayout, table: Table | None, snapshots: list[Snapshot]) -> str | None:
-    if table is None:
-        return "has been dropped"
-    if table.obstacle:
-        return "has been given a rule or a foreign partition"
-    if table.key != then.key:
-        return "has been given another key"
-    now, needed = _types(table), set(then.key)
+def _widen(call: Call, snapshots: list[Snapshot], column: Column, was: str) -> None:
+    rows = [values for snapshot in snapshots for values in (snapshot.old_values, snapshot.new_values) if values]
+    cells = list({cell for values in rows if (cell := values[column.name]) is not None})
+    answer = call.ask(widened(cells, was, column.type))
+    if answer is None:
+        return  # The type has changed in another way, in a column that the undo does not need.
+    rewritten: dict[str | None, str] = dict(zip(cells, answer, strict=True))
     for snapshot in snapshots:
-        old, new = snapshot.old_values, snapshot.new_values
-        if old and new and then.key:
-            needed |= {name for name in old if old[name] != new[name]}
-        elif old or snapshot.origin != "trigger":
-            needed |= now.keys() | then.columns.keys()
-            break
-    return "has had its columns altered" if any(now.get(name) != then.columns.get(name) for name in needed) else None
-
-
-def _types(table: Table) -> dict[str, str]:
-    return {column.name: column.type for column in table.columns}
+        snapshot.old_values, snapshot.new_values = (
+            values and values | {column.name: rewritten.get(values[column.name])}
+            for values in (snapshot.old_values, snapshot.new_values)
+        )

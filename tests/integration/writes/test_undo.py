@@ -79,7 +79,7 @@ def test_undoing_an_approved_change_waits_for_an_approver(items):
         (REMOVE, "ALTER TABLE item DROP name", "not_undoable"),
         (REMOVE, "CREATE RULE mute AS ON INSERT TO item DO INSTEAD NOTHING", "not_undoable"),
         (REMOVE, "DROP TABLE item; CREATE TABLE item (id int PRIMARY KEY, name text, price numeric)", "not_undoable"),
-        (ADD, "ALTER TABLE item ADD note text; UPDATE item SET note = 'mine'", "not_undoable"),
+        (ADD, "ALTER TABLE item ADD note text; UPDATE item SET note = 'mine'", "undo_conflict"),
     ],
     ids=["type", "name", "key", "check", "trigger", "column dropped", "rule", "table replaced", "column added"],
 )

@@ -46,7 +46,8 @@ def statement(run: Run, moves: list[Move]) -> str | None:
 def _write(moves: list[Move]) -> str:
     table, event, columns = moves[0].table, moves[0].event, moves[0].columns
     if event == "insert":
-        names = [column.name for column in table.columns if not column.generated]
+        known = moves[0].goal or {}
+        names = [column.name for column in table.columns if not column.generated and column.name in known]
         rows = ", ".join(f"({', '.join(literal((move.goal or {})[name]) for name in names)})" for move in moves)
         return f"INSERT INTO {table.name} ({identifiers(names)}) OVERRIDING SYSTEM VALUE VALUES {rows}"
     source, same = by_key.join(table, [_row(move) for move in moves], columns)

@@ -9,7 +9,7 @@ from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
-from countersign.changes import compare, counters, showing, snapshots
+from countersign.changes import compare, counters, measuring, showing, snapshots
 from countersign.changes.kind import RowChange
 from countersign.changes.ledger import uncaptured
 from countersign.changes.rows import Delta, impact_of
@@ -66,7 +66,9 @@ class Undo(Kind):
             reversal = self._reverse(Run(self.call), self._find(locked=False))
             triggers = reversal.run.fired_triggers(reversal.effects)
         return Preview(
-            showing.of_undo(self._deltas(reversal), triggers, uncaptured(reversal.effects), TERMS.undo), TERMS
+            showing.of_undo(self._deltas(reversal), triggers, uncaptured(reversal.effects), TERMS.undo, self.call),
+            TERMS,
+            self._measured(reversal),
         )
 
     def apply(self, terms: Terms, run: Run | None = None) -> Result:
@@ -75,7 +77,15 @@ class Undo(Kind):
         reply = {"undo_id": record.undo_id, "row_count": record.row_count, "state": "undone"}
         reply["not_restored"] = reversal.not_restored
         marking = mark_undone(record.undo_id, self.call.caller, reply, reversal.residue.left)
-        return Result("", reply, [marking], impact=impact_of([delta for _, delta in self._deltas(reversal)]))
+        return Result(
+            "", reply, [marking], self._measured(reversal), impact_of([delta for _, delta in self._deltas(reversal)])
+        )
+
+    def _measured(self, reversal: Reversal) -> Needs:
+        """An agent's undo is held to the rules like any change of its own. An approver's is not."""
+        if not self.needs.as_agent:
+            return Needs()
+        return measuring.of(self.call, reversal.effects, within_filters=not self._original.unscoped)
 
     def _find(self, locked: bool) -> ChangeRecord:
         record = self.call.ask(snapshots.find_change(self.proposal.undoes, locked))

@@ -41,6 +41,7 @@ class Matcher:
         if table.key:
             return table.key
         unsteady = self._change.stamps[table.oid] | self._residue.columns[table.name]
+        unsteady |= self._change.added[table.oid].keys()
         return [column.name for column in table.columns if column.name not in unsteady and not column.generated]
 
     def stamps(self, row: Tracked) -> dict[str, set[str | None]]:
@@ -51,7 +52,7 @@ class Matcher:
         return {
             column.name: {row.now[column.name]} if row.touched else self._residue.forms(row, column.name)
             for column in row.table.columns
-            if column.name in unsteady and not column.generated
+            if column.name in unsteady and column.name in row.now and not column.generated
         }
 
     def absorb(self, moved: dict[Tracked, Place | None], effect: Effect) -> None:
@@ -142,6 +143,9 @@ class Matcher:
                     and name not in stamps
                     and not (name in columns and columns[name].generated)
                 ]
+                if not delta.new:
+                    added = self._change.added[row.table.oid]
+                    edited += [name for name, column in added.items() if not column.is_unedited(found[name])]
         row.now, row.last = delta.after, delta.new
         by_triggers = row.snapshot.origin == delta.origin == "trigger"
         if edited and by_triggers and all(_keeps_others_share(row, delta, name) for name in edited):

@@ -20,8 +20,9 @@ def preview_undo(call: Call, undo_id: str) -> Reply:
     undo = undo_of(call, record)
     # Nothing is run for an undo that will wait, since its dry run may be one that is held back.
     waits = authority.needs_approver(call.agent, undo.needs)
-    shown = None if waits else previews.for_caller(call, make_preview(undo).shown)
-    return reply | {"state": "committed", "needs_approver": waits, "preview": shown}
+    preview = None if waits else make_preview(undo)
+    shown = previews.for_caller(call, preview.shown) if preview and not preview.needs.rules else None
+    return reply | {"state": "committed", "needs_approver": shown is None, "preview": shown}
 
 
 def unlisted(call: Call, listing: Reply) -> list[Reply]:

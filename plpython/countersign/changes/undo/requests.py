@@ -28,11 +28,15 @@ def undo_write(call: Call, undo_id: str) -> Reply:
         undo = undo_of(call, record)
         if call.by_agent and authority.needs_approver(call.agent, undo.needs):
             return propose_prepared(undo)
-        return commit.commit(undo, TERMS, commit.Filing.NEVER, allow_bulk=True)
+        try:
+            return commit.commit(undo, TERMS, commit.Filing.NEVER, allow_bulk=True)
+        except authority.RulesTripped:  # Only the undo's own rows can show that it trips a rule.
+            return propose_prepared(undo)
     except Refusal:
         # An undo that is repeated, or that loses a race with another, gets the reply of the one that happened.
-        if call.worker.is_connected and (reply := _find(call, undo_id).undo_reply):
-            return reply
+        if call.worker.is_connected and (record := _find(call, undo_id)).undo_reply:
+            already = {"already": {"by": record.undone_by, "at": record.undone_at}}
+            return record.undo_reply | (already if record.undone_by != call.caller else {})
         raise
 
 

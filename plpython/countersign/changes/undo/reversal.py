@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from countersign.changes.ledger import Effect, Targets, uncaptured, why_irreversible
-from countersign.changes.rows import Delta
+from countersign.changes.rows import Delta, Values
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot, not_undoable
 from countersign.changes.undo import conflicts, drift, inverse
@@ -77,7 +77,7 @@ class Reversal:
             columns = tuple(name for name in row.wrong if name not in stamps and row.table.by_name[name].settable)
             if columns or row.misplaced:
                 match = self._matcher.columns(row.table), self._matcher.stamps(row)
-                moves[row] = inverse.Move(row.table, row.now, row.goal, columns, *match)
+                moves[row] = inverse.Move(row.table, row.now, self._goal(row), columns, *match)
         try:
             if moves:
                 self._apply(moves)
@@ -90,6 +90,13 @@ class Reversal:
                 if row.now == move.now and self._move([row]):
                     self.run.keep()
         return bool(moves)
+
+    def _goal(self, row: Tracked) -> Values | None:
+        """A deleted row comes back with what a migration has since given every other row. Else it gets the default."""
+        if row.now or not row.goal:
+            return row.goal
+        added = self.change.added[row.table.oid]
+        return row.goal | {name: new.given for name, new in added.items() if new.given not in (None, new.constant)}
 
     def _apply(self, moves: dict[Tracked, inverse.Move]) -> None:
         targets: Targets = defaultdict(set)
