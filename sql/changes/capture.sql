@@ -41,6 +41,19 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The WHEN clause of the trigger that was made on this table, and of its copies on the table's partitions. A table that
+-- has been attached to an armed one has a copy of that one's trigger too, and only the copy may fire.
+CREATE OR REPLACE FUNCTION countersign_scope.captures(armed regclass) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_partition_root(armed) <> armed THEN
+        IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = armed AND tgparentid <> 0 AND tgname ^@ 'countersign_capture') THEN
+            RETURN false;
+        END IF;
+    END IF;
+    RETURN countersign_scope.tally();
+END $$;
+
 -- Owned by a role that can do nothing else: to_json() runs any cast to json that a column's type has.
 CREATE OR REPLACE FUNCTION countersign_private.capture() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -77,6 +90,28 @@ BEGIN
     RETURN NULL;
 END $$;
 SELECT countersign_private.give_function('countersign_private.capture', '{{prefix}}_recorder');
+
+-- Gives a table a capture trigger for these events, in place of the one that it has. With no events, it gets none.
+CREATE OR REPLACE FUNCTION countersign_private.arm(target regclass, events text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    present name := (SELECT tgname FROM pg_trigger
+                     WHERE tgrelid = target AND tgfoid = 'countersign_private.capture'::regproc AND tgparentid = 0);
+    -- ATTACH PARTITION copies the parent's triggers, and fails if the partition has one of the same name.
+    wanted name := 'countersign_capture' || (SELECT CASE relkind WHEN 'p' THEN '_' || oid ELSE '' END FROM pg_class WHERE oid = target);
+BEGIN
+    IF events = '{}' THEN
+        EXECUTE format('DROP TRIGGER %I ON %s', present, target);
+        RETURN;
+    END IF;
+    IF present <> wanted THEN
+        EXECUTE format('ALTER TRIGGER %I ON %s RENAME TO %I', present, target, wanted);
+    END IF;
+    EXECUTE format(
+        'CREATE OR REPLACE TRIGGER %I AFTER %s ON %s FOR EACH ROW '
+        'WHEN (session_user = %4$L AND countersign_scope.captures(%3$L)) EXECUTE FUNCTION countersign_private.capture()',
+        wanted, array_to_string(events, ' OR '), target, countersign_private.role_name('worker'));
+END $$;
 
 -- The events that a trigger's tgtype names.
 CREATE OR REPLACE FUNCTION countersign_private.trigger_events(type smallint) RETURNS text[]

@@ -1,10 +1,13 @@
 """The ways in which a command sent to PostgreSQL can fail. calls/failures.py turns them into refusals."""
 
+import re
+
 from psycopg import pq
 
 from countersign.db.commands import ENTRY_POINTS, Command
 
 _MESSAGE_BYTES = 4000
+_FILTER_VIEW = re.compile(r"countersign_scope\.(rows|check)_\d+")
 
 
 class ServerError(Exception):
@@ -30,6 +33,11 @@ class ServerError(Exception):
         self.schema, self.table = field(fields.SCHEMA_NAME), field(fields.TABLE_NAME)
         self.column, self.constraint = field(fields.COLUMN_NAME), field(fields.CONSTRAINT_NAME)
         super().__init__(f"{self.state} {self.message}")
+
+    @property
+    def lacks_view(self) -> bool:
+        """Whether a migration has just released a filter view. Resolving the statement's names again rebuilds it."""
+        return self.state == "42P01" and bool(_FILTER_VIEW.search(self.message))
 
 
 def _statement_of(command: Command[object]) -> str:

@@ -165,7 +165,7 @@ class Worker:
         for command, result in zip(sent, results, strict=False):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 error = ServerError(result, command)
-                raise LockConflict(str(error)) if error.state in _CONFLICTS else error
+                raise LockConflict(str(error)) if error.state in _CONFLICTS or error.lacks_view else error
         return results[: len(commands)]
 
     def _exchange(
