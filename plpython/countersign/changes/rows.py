@@ -36,6 +36,9 @@ class Row(msgspec.Struct, gc=False):
     masked: dict[str, str | None] = {}  # what stands for each masked column's value; masking.py fills it in
     _shown: dict[str, Any] | None = None
 
+    def shown_text(self, name: str) -> str | None:
+        return self.masked[name] if name in self.masked else self.values[name]
+
     @property
     def shown(self) -> dict[str, Any]:
         if self._shown is None:
