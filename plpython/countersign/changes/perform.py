@@ -7,7 +7,7 @@ from functools import cached_property
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import counters
+from countersign.changes import counters, masking
 from countersign.changes.action import Action, action_of
 from countersign.changes.ledger import Counts, Effect, Targets, uncaptured
 from countersign.changes.rows import Delta, net
@@ -88,6 +88,7 @@ def perform(run: Run, statements: list[Statement]) -> Outcome:
         if not isinstance(statement, Action):
             for delta in effect.deltas:
                 _check_scope(delta, targets)
+                masking.refuse_stored_masks(delta)
             if effect.uncaptured and statement.calls_volatile_functions:
                 raise _function_wrote(next(iter(effect.uncaptured)))
     outcome = Outcome(statements, effects, run.fired_triggers(effects))
