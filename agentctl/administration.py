@@ -1,6 +1,9 @@
 """Calls the administrator's functions. Those that need Python run here if the database can't run them itself."""
 
+import contextlib
+import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import psycopg
@@ -8,6 +11,8 @@ import psycopg
 from agentctl import database
 from agentctl.database import Connection, Problem, Record
 from agentctl.extras import needing
+from countersign.admin import event_triggers
+from countersign.admin.replication import Rows
 
 _IN_PYTHON = {"apply_policy", "draft_policy", "create_key", "doctor"}
 _ADMINISTRATOR = """SELECT nspowner::regrole::text AS name, pg_has_role(nspowner, 'MEMBER') AS is_member
@@ -26,6 +31,19 @@ def has_service_host(connection: Connection) -> bool:
 
 
 def call(connection: Connection, function: str, /, **arguments: Any) -> Record:
+    try:
+        return _call(connection, function, **arguments)
+    except psycopg.Error as error:
+        # On its way through Python, an error loses the context that would name an event trigger. So one is looked for.
+        fault = None
+        with contextlib.suppress(psycopg.Error):
+            fault = function == "apply_policy" and event_triggers.blocking(_rows_of(connection))
+        if fault:
+            raise Problem(f"{database.message_of(error)}\n{fault.message}", fault.fix) from None
+        raise
+
+
+def _call(connection: Connection, function: str, /, **arguments: Any) -> Record:
     if function not in _IN_PYTHON or not has_service_host(connection):
         return database.call(connection, function, **arguments)
     with connection.transaction():
@@ -64,3 +82,25 @@ def operate(connection: Connection, operation: str, /, **arguments: Any) -> Reco
     if "sqlstate" in reply:
         connection.execute("SELECT countersign_private.raise_error(%s)", [json.dumps(reply)])
     return reply
+
+
+@contextlib.contextmanager
+def naming_event_triggers(connection: Connection) -> Iterator[None]:
+    """Says so if an error comes from one of the application's. By then, `connection` must be able to run a query."""
+    try:
+        yield
+    except psycopg.Error as error:
+        if fault := event_trigger_behind(connection, error):
+            raise Problem(f"{fault.message} Nothing was changed.", fault.fix) from None
+        raise
+
+
+def event_trigger_behind(connection: Connection, error: psycopg.Error) -> event_triggers.Fault | None:
+    if connection.broken or not error.sqlstate:
+        return None
+    failure = event_triggers.Failure(error.sqlstate, database.message_of(error), error.diag.context or "")
+    return event_triggers.behind(_rows_of(connection), failure)
+
+
+def _rows_of(connection: Connection) -> Rows:
+    return functools.partial(database.records, connection)

@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL server, which asks for passwords as a real one does."""
 
+import contextlib
 import os
 import pwd
 import secrets
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -143,6 +145,12 @@ class Server:
     def restart(self, how: signal.Signals = signal.SIGINT) -> None:
         """SIGINT is a fast shutdown, and SIGQUIT an immediate one."""
         self._server.terminate(how)
+        self._server.start()
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        self._server.terminate(signal.SIGINT)
+        yield
         self._server.start()
 
     def wait_until_ready(self, seconds: float = 60) -> None:

@@ -19,7 +19,9 @@ def key() -> None:
 @connected
 @click.argument("agent")
 @click.option(
-    "--accept-public", is_flag=True, help="Go on though PUBLIC can reach tables or SECURITY DEFINER routines."
+    "--accept-public",
+    is_flag=True,
+    help="Go on though PUBLIC can reach tables or SECURITY DEFINER routines, and remember which.",
 )
 @click.option(
     "--valid-for", metavar="INTERVAL", help="Such as '30 days'. Default: the policy's key_days, or no expiry."

@@ -1,4 +1,4 @@
-"""The commands that look after the installation: `install`, `uninstall`, `doctor` and `maintain`."""
+"""The commands that look after the installation: `install`, `uninstall`, `clean-roles`, `doctor` and `maintain`."""
 
 import textwrap
 
@@ -54,7 +54,29 @@ def uninstall(connection: Connection, yes: bool) -> None:
 
     if not yes:
         click.confirm(f"Delete the usage log, and all that could be undone, from {connection.info.dbname}?", abort=True)
-    output.say("Countersign is removed." if uninstaller.uninstall(connection) else "Countersign is not installed here.")
+    output.say(uninstaller.uninstall(connection))
+
+
+@click.command()
+@connected
+@click.option("--dry-run", is_flag=True, help="Only list them.")
+@click.option("--yes", is_flag=True, help="Don't ask.")
+@json_option
+def clean_roles(connection: Connection, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Drop the roles that Countersign made for databases that are gone. Any database of the cluster will do."""
+    from agentctl.installer import leftover_roles
+
+    found = leftover_roles.find(connection)
+    if found and not (dry_run or yes):
+        output.say("\n".join(found), err=True)
+        click.confirm(f"Drop these {len(found)} roles? A dump of their database needs them.", abort=True, err=True)
+    dropped, kept = (found, {}) if dry_run else leftover_roles.drop(connection, found)
+    lines = [f"{'Would drop' if dry_run else 'Dropped'} {role}." for role in dropped]
+    lines += [f"Kept {role}: {reason}." for role, reason in kept.items()]
+    reply = {"ok": not kept, "dry_run": dry_run, "dropped": dropped, "kept": kept}
+    output.show(reply, as_json, *(lines or ["No roles are left over."]))
+    if kept:
+        raise SystemExit(1)
 
 
 @click.command()

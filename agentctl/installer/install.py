@@ -16,7 +16,7 @@ _FIRST_TIME_NOTES = [
     "Locks: installing locks none of the application's tables. `agentctl apply` takes SHARE ROW EXCLUSIVE on "
     "each table that it puts a trigger on, and ACCESS EXCLUSIVE to take one off. It waits at most half a second.",
     "Backups: from now on pg_dump needs a superuser, or a role with pg_read_all_data and BYPASSRLS. A dump of the "
-    "application's schemas alone reports errors at restore for Countersign's triggers. docs/operations.md has recipes.",
+    "application's schemas alone reports errors at restore for Countersign's triggers. docs/backups.md has recipes.",
 ]
 _UPGRADE_NOTES = [
     "Locks: an upgrade locks only Countersign's own tables. Agents' calls wait for it, or are refused as unavailable."
@@ -47,7 +47,7 @@ def install(
             poolclass=sqlalchemy.StaticPool,
             use_native_hstore=False,
         )
-        with engine.connect() as managed:
+        with administration.naming_event_triggers(aside), engine.connect() as managed:
             managed.begin()
             if service and not preflight.is_installed(connection):
                 service_host.require_rights(connection)

@@ -43,7 +43,9 @@ def carry_out(
     except BaseException:
         if not connection.broken:
             if not had_worker and schema.has_worker(aside, site):
-                aside.execute(sql.SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(sql.Identifier(site.worker)))
+                # Not DROP OWNED, which an event trigger could refuse as it has just refused the install.
+                dropping = sql.SQL("REVOKE ALL ON DATABASE {1} FROM {0}; DROP ROLE {0}")
+                aside.execute(dropping.format(sql.Identifier(site.worker), sql.Identifier(site.database)))
             server_files.settle(connection, credentials["folders"])
         raise
     managed.commit()

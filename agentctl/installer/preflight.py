@@ -128,6 +128,8 @@ def _describe_python(connection: Connection, major: int) -> _Interpreter:
     try:
         server = _Interpreter(**server_files.run(connection, "describe"))
     except (psycopg.errors.FeatureNotSupported, psycopg.errors.UndefinedFile) as error:
+        if administration.event_trigger_behind(connection, error):
+            raise
         raise Problem(
             f"This server has no working plpython3u: {error.diag.message_primary}.",
             f"Install it on the database's host: apt-get install postgresql-plpython3-{major} (Debian, Ubuntu), "

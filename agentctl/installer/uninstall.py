@@ -1,11 +1,15 @@
 """Takes the toolkit out of a database, and leaves the schema as it was before."""
 
+from pathlib import Path
+
+import psycopg
 from psycopg import sql
 
 from agentctl import administration, database
 from agentctl.database import Connection, Problem
 from agentctl.installer import preflight, server_files
 from agentctl.installer.plpython_host import PLPYTHON_COMMENT
+from countersign.hosts.plpython.placement import HOME
 
 # Objects outside the toolkit's schemas that depend on something inside them, and that are not its own.
 _DEPENDENTS = """
@@ -16,7 +20,7 @@ WHERE d.deptype = 'n' AND d.objid >= 16384 AND d.refobjid >= 16384
   AND used.schema = ANY (%(schemas)s)
   AND coalesce(using_it.schema, '') <> ALL (%(schemas)s)
   AND using_it.identity !~ '(^| )(on|for) countersign(_scope)?\\.'
-  AND using_it.identity !~ '^countersign_capture on |\\.prio_mcp_usage_statistics$'
+  AND using_it.identity !~ '^countersign_capture(_ddl$|(_\\d+)? on )|\\.prio_mcp_usage_statistics$'
 UNION
 -- A function's body records no dependency, and would fail at its next call.
 SELECT pg_describe_object('pg_proc'::regclass, oid, 0) FROM pg_proc
@@ -24,14 +28,19 @@ WHERE oid >= 16384 AND pronamespace::regnamespace::text <> ALL (%(schemas)s) AND
 """
 
 
-def uninstall(connection: Connection) -> bool:
+_NOT_INSTALLED = "Countersign is not installed here."
+_REMOVED = "Countersign is removed."
+
+
+def uninstall(connection: Connection) -> str:
+    """Gives what to tell the user."""
     if not preflight.is_installed(connection):
-        return False
+        return _NOT_INSTALLED
     service = administration.has_service_host(connection)
-    with connection.transaction():
+    with administration.naming_event_triggers(connection), connection.transaction():
         preflight.take_turn(connection, service)
         if not preflight.is_installed(connection):  # any more
-            return False
+            return _NOT_INSTALLED
         dependents = [row[0] for row in connection.execute(_DEPENDENTS, {"schemas": list(preflight.SCHEMAS)})]
         if dependents:
             raise Problem(
@@ -56,6 +65,18 @@ def uninstall(connection: Connection) -> bool:
             PLPYTHON_COMMENT,
         ):
             connection.execute("DROP EXTENSION plpython3u")
-    if not service:
+    return _REMOVED if service else _REMOVED + _remove_files(connection)
+
+
+def _remove_files(connection: Connection) -> str:
+    """The uninstall has committed, so a failure here is only a note."""
+    try:
         server_files.settle(connection, [])
-    return True
+    except psycopg.Error as error:
+        folder = Path(database.value(connection, "SHOW data_directory")) / HOME
+        if database.value(connection, "SELECT isdir FROM pg_stat_file(%s, true)", str(HOME)):
+            return (
+                f"\nThe server could not delete its files: {database.message_of(error)}.\n"
+                f"Unless another database of this cluster has Countersign, delete the folder {folder}."
+            )
+    return ""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from countersign.admin import apply, exposure, lifecycle, people, replication, unprivileged
+from countersign.admin import apply, event_triggers, exposure, leftovers, lifecycle, people, replication, unprivileged
 from countersign.admin.state import Administration
 from countersign.db.session import Querying, SessionError
 from countersign.policy.problems import AdminError
@@ -125,6 +125,9 @@ def _slots(admin: Administration) -> Iterator[Finding]:
 
 
 def _drift(admin: Administration) -> Iterator[Finding]:
+    if event_triggers.blocking(admin.db.rows):
+        yield Finding("note", "This can't be checked while an event trigger is in the way.", "Mend that first.")
+        return
     try:
         with admin.db.subtransaction():
             result = apply.apply_policy(
@@ -203,8 +206,20 @@ def _keys(admin: Administration) -> Iterator[Finding]:
 
 
 def _reach(admin: Administration) -> Iterator[Finding]:
+    revokes = exposure.public_revokes(admin.db)
     for level, message, fixes in (
-        ("problem", "An agent's login can use these directly, through PUBLIC.", exposure.public_revokes(admin.db)),
+        (
+            "problem",
+            "An agent's login can use these directly, through PUBLIC. Revoke that, or accept it with "
+            "agentctl key create --accept-public.",
+            revokes.new,
+        ),
+        ("note", "An agent's login can use these through PUBLIC, which was accepted.", revokes.accepted),
+        (
+            "note",
+            "PostGIS tells any login, an agent's too, the bounds within which a column's geometries lie.",
+            exposure.postgis_bounds(admin.db),
+        ),
         (
             "problem",
             "An agent's login can create objects, which a person's search path might find.",
@@ -222,6 +237,29 @@ def _reach(admin: Administration) -> Iterator[Finding]:
             yield Finding(level, message, "\n".join(fixes))
 
 
+def _logins(admin: Administration) -> Iterator[Finding]:
+    if names := [agent["name"] for agent in lifecycle.without_search_path(admin.db)]:
+        yield Finding(
+            "problem",
+            f"These agents have lost their search path, as after a restore, and can't call tools by their bare names: "
+            f"{', '.join(names)}.",
+            "Run agentctl install.",
+        )
+    if roles := leftovers.find(admin.db.rows):
+        yield Finding(
+            "note",
+            f"Databases that are gone have left {len(roles)} roles of Countersign's in this cluster. "
+            "Their agents' keys may still log in.",
+            "agentctl clean-roles",
+        )
+
+
+def _event_triggers(admin: Administration) -> Iterator[Finding]:
+    for fault in (event_triggers.blocking(admin.db.rows), event_triggers.given_away(admin.db.rows)):
+        if fault:
+            yield Finding("problem", *fault)
+
+
 def _replication(admin: Administration) -> Iterator[Finding]:
     return (Finding(*fault) for fault in replication.faults(admin.db.rows))
 
@@ -231,10 +269,12 @@ _CHECKS: dict[str, Callable[[Administration], Iterator[Finding]]] = {
     "worker": _worker,
     "strength of the guards": _weaker_guards,
     "connection slots": _slots,
+    "event triggers": _event_triggers,
     "policy and catalog": _drift,
     "closed tables": _closed_tables,
     "people and row security": _people,
     "keys": _keys,
+    "logins and roles": _logins,
     "reach of an agent's login": _reach,
     "logical replication": _replication,
 }

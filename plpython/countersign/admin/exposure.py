@@ -1,26 +1,34 @@
 """What an agent's login can reach without going through Countersign. The doctor and create_key report it."""
 
+from typing import NamedTuple
+
 from countersign.db.session import Session
 
 
-def public_revokes(db: Session) -> list[str]:
+class Revokes(NamedTuple):
+    new: list[str]
+    accepted: list[str]  # by --accept-public
+
+
+def public_revokes(db: Session) -> Revokes:
     """A statement for each table, sequence and SECURITY DEFINER routine that PUBLIC can use."""
+    found = db.rows(
+        """SELECT format('REVOKE ALL ON %s FROM PUBLIC;', object) AS fix, bool_and(accepted) AS accepted
+           FROM countersign_private.public_reach() GROUP BY object ORDER BY object"""
+    )
+    return Revokes(
+        [row["fix"] for row in found if not row["accepted"]], [row["fix"] for row in found if row["accepted"]]
+    )
+
+
+def postgis_bounds(db: Session) -> list[str]:
+    """These read the planner's statistics and the indexes, and check no privilege on the table."""
     return db.column(
-        """SELECT format('REVOKE ALL ON %s %s FROM PUBLIC;',
-                         CASE c.relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, c.oid::regclass)
-           FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-           WHERE countersign_private.is_application_schema(n.nspname) AND has_schema_privilege('public', n.oid, 'USAGE')
-             AND CASE WHEN c.relkind = 'S' THEN has_sequence_privilege('public', c.oid, 'UPDATE')
-                      WHEN c.relkind IN ('r', 'p', 'v', 'm', 'f')
-                      THEN has_any_column_privilege('public', c.oid, 'SELECT, INSERT, UPDATE, REFERENCES')
-                           OR has_table_privilege('public', c.oid, 'DELETE, TRUNCATE, TRIGGER') END
-           UNION ALL
-           SELECT format('REVOKE ALL ON ROUTINE %s FROM PUBLIC;', f.oid::regprocedure)
-           FROM pg_proc f JOIN pg_namespace n ON n.oid = f.pronamespace
-           WHERE f.prosecdef AND f.prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
-             AND countersign_private.is_application_schema(n.nspname) AND has_schema_privilege('public', n.oid, 'USAGE')
+        """SELECT format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC;', f.oid::regprocedure)
+           FROM pg_proc f JOIN pg_extension e ON e.extname = 'postgis' AND e.extnamespace = f.pronamespace
+           WHERE proname ~ '^(st_estimatedextent|_postgis_(stats|index_extent|(join_)?selectivity))$'
              AND has_function_privilege('public', f.oid, 'EXECUTE')
-           ORDER BY 1"""
+             AND has_schema_privilege('public', f.pronamespace, 'USAGE') ORDER BY 1"""
     )
 
 

@@ -22,12 +22,12 @@ def create_key(
         " FROM countersign_private.key_holder($1)",
         agent,
     )
-    revokes = exposure.public_revokes(db)
+    revokes = exposure.public_revokes(db).new
     if revokes and not accept_public:
         raise AdminError(
             "Every login can reach these through PUBLIC, and so could the agent, whatever its scope.",
             "Run the statements above, and grant what is needed to the application's own roles. Or pass "
-            "--accept-public.",
+            "--accept-public, which is remembered for all agents.",
             "\n".join(revokes),
         )
     expires = db.value(
@@ -50,7 +50,8 @@ def create_key(
         found["id"],
         expires,
     )
-    db.rows("SELECT countersign_private.record_event('key', $1)", [f"create key for {agent}"])
+    accepted = db.column("SELECT countersign_private.accept_public_reach()") if accept_public else []
+    db.rows("SELECT countersign_private.record_event('key', $1)", [f"create key for {agent}", *accepted])
     # A session that the old key opened would otherwise live on under the new one.
     db.rows("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename::text = $1", login)
     (server,) = db.rows("SELECT current_database()::text AS database, current_setting('port') AS port")

@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from countersign.admin import roles
+from countersign.admin import event_triggers, roles
 from countersign.admin.state import Administration
 from countersign.calls.admission import agent_named
 from countersign.db.errors import ServerError, Unavailable, WrongCredentials
+from countersign.db.session import Session
 from countersign.db.worker import Worker
 from countersign.policy.problems import AdminError
 
@@ -35,7 +36,8 @@ def probe_worker(admin: Administration, installed: bool = False) -> dict[str, An
 
 
 def refresh(admin: Administration) -> dict[str, Any]:
-    """Brings each runner up to this version's template, and each agent's limits up to its list."""
+    """Brings each runner up to this version's template and each agent's limits up to its list, and gives the logins
+    back what a restore has lost."""
     db = admin.db
     db.rows("UPDATE countersign.agents SET limits = $1::jsonb || limits", json.dumps(admin.default_limits))
     db.rows(
@@ -43,4 +45,21 @@ def refresh(admin: Administration) -> dict[str, Any]:
            WHERE pronamespace = 'countersign_private'::regnamespace AND proname ~ '^run_as_'"""
     )
     db.rows("SELECT countersign_private.rotate_usage('-infinity')")
+    if fault := event_triggers.given_away(db.rows):
+        raise AdminError(*fault)
+    for agent in without_search_path(db):
+        roles.equip(db, agent["id"])
     return {}
+
+
+def without_search_path(db: Session) -> list[dict[str, Any]]:
+    """A role's settings for one database are in no dump of the roles, and pg_restore brings them only with --create."""
+    return db.rows(
+        """SELECT a.id, a.name FROM countersign.agents a
+           JOIN pg_roles login ON login.oid = a.login JOIN pg_roles person ON person.oid = a.person
+           WHERE NOT EXISTS (
+               SELECT FROM pg_db_role_setting s JOIN pg_database d ON d.oid = s.setdatabase, unnest(setconfig) AS line
+               WHERE s.setrole = login.oid AND d.datname = current_database()
+                 AND line ~ '^search_path=.*\\mcountersign\\M')
+           ORDER BY a.name"""
+    )

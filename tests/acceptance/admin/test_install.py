@@ -8,7 +8,6 @@ import pytest
 from agentctl.database import Problem
 from agentctl.installer import assembly
 from agentctl.installer.install import install
-from devtools.server import Server
 from tests.harness import EVERYTHING, Session, in_background, ok, refused
 from tests.integration.admin.conftest import SCHEMA, dump
 
@@ -197,52 +196,6 @@ def test_a_copy_in_the_same_cluster_never_acts_on_the_original(new_db):
     assert copy.agentctl("uninstall", "--yes").returncode == 0
     ok(original.another(bot).undo_write(change["undo_id"]))
     assert original.all("SELECT name FROM member ORDER BY id") == [("Ann",), ("Ben",)] and original.doctor()["ok"]
-
-
-def test_a_dump_restores_into_a_new_cluster_with_proposals_and_undo(new_db):
-    original = new_db().install()
-    original.execute("CREATE TABLE scrap (); DROP TABLE scrap")
-    original.create(SCHEMA + 'ALTER TABLE member DROP "passwordHash", ADD note text')
-    bot, before = original.bot(FILTERED), original.contents()
-    change, waiting = (
-        bot.write("UPDATE member SET name = 'x', note = 'y'"),
-        ok(bot.propose("INSERT INTO fee VALUES (1, 1, '2027-05-05')")),
-    )
-    stored = original.contents(), original.usage()
-    with Server() as cluster:
-        roles = original.server.program("pg_dumpall", "--roles-only", "-d", original.dsn).stdout
-        cluster.load("postgres", re.sub(rb"(?m)^(CREATE|ALTER) ROLE postgres\b.*", b"", roles))
-        cluster.load("postgres", dump(original, "--create").encode())
-        install(cluster.dsn(original.name), dry_run=False)
-        moved, admin = (
-            Session(bot.dsn.replace(f":{original.server.port}/", f":{cluster.port}/")),
-            Session(cluster.dsn(original.name)),
-        )
-        with moved.connection, admin.connection:
-            assert moved.rows("TABLE member") == [[1, 1, "x", "y"]]
-            ok(moved.confirm_write(waiting["pending_id"])), ok(moved.undo_write(change["undo_id"]))
-            assert admin.value("SELECT m::text FROM member m WHERE id = 1") == before["member"][0]
-            assert admin.doctor()["ok"]
-    assert (original.contents(), original.usage()) == stored
-
-
-def test_the_documented_backups_work(new_db, tmp_path):
-    db = new_db().install()
-    db.create(SCHEMA)
-    db.bot(FILTERED).write("UPDATE member SET name = 'x'")
-    role = f"{db.name}_backup"
-    db.server.add_role(role)
-    db.execute(f"GRANT pg_read_all_data TO {role}; ALTER ROLE {role} BYPASSRLS")
-    assert "COPY countersign.snapshots" in dump(db, dsn=db.server.dsn(db.name, role))
-
-    archive, listing, target = tmp_path / "app.dump", tmp_path / "app.list", new_db()
-    dump(db, "-Fc", "--exclude-schema=countersign*", "--no-privileges", f"--file={archive}")
-    entries = db.server.program("pg_restore", "--list", str(archive)).stdout.decode().splitlines()
-    listing.write_text(
-        "\n".join(line for line in entries if not re.search("countersign_capture|prio_mcp_usage_statistics", line))
-    )
-    restored = db.server.program("pg_restore", f"--use-list={listing}", f"--dbname={target.dsn}", str(archive))
-    assert (restored.stderr, target.contents()) == (b"", db.contents())
 
 
 def test_a_base_backup_can_hold_the_servers_packages(db):

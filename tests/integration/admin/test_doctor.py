@@ -35,7 +35,7 @@ def test_drift_is_found_and_applying_again_mends_it(club):
             "CREATE TABLE badge (member int REFERENCES member ON DELETE CASCADE)",
             "capture delete, insert, update on public.badge",
         ),
-        ("ALTER TABLE fee_2027 DISABLE TRIGGER countersign_capture", "on public.fee"),
+        ("ALTER TABLE fee_2027 DISABLE TRIGGER USER", "on public.fee"),
         ("DROP TRIGGER countersign_capture ON member", "on public.member"),
     ):
         club.bot({"member": EVERYTHING})
@@ -69,3 +69,11 @@ def test_a_lost_secret_or_package_is_found_and_install_mends_it(new_db):
     (check,) = json.loads(db.agentctl("doctor", "--json").stdout)["checks"]
     assert check["name"] == "server packages"
     assert problems(db.install()) == {}
+
+
+def test_a_search_path_that_a_restore_has_lost_is_found_and_install_mends_it(club):
+    bot = club.bot()
+    club.execute(f"ALTER ROLE {bot.value('SELECT session_user')} IN DATABASE {club.name} RESET ALL")
+    assert problems(club)["logins and roles"]["fix"] == "Run agentctl install."
+    assert problems(club.install()) == {}
+    assert club.another(bot).value("SELECT to_regproc('whoami') IS NOT NULL")
