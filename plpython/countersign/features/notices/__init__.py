@@ -1,0 +1,1 @@
+"""Tells approvers, by email and by webhook, of proposals and alerts. The dispatcher (`agentctl worker`) sends them."""

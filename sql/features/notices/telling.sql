@@ -1,0 +1,103 @@
+-- Who is told of an event, and what. Nothing that leaves here comes from a row of the application.
+
+-- Whether this role is one to tell. Of a proposal that waits, those are told whose approval it can still use.
+CREATE OR REPLACE FUNCTION countersign_private.is_concerned(who name, happened countersign.notice_events) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    role_id regrole := to_regrole(quote_ident(who));
+BEGIN
+    IF role_id IS NULL THEN
+        RETURN false;
+    ELSIF happened.proposal_id IS NULL THEN
+        RETURN countersign_private.may_decide(who, happened.agent_id)
+            OR (happened.event = 'test' AND countersign_private.is_named_by_rule(who, NULL));
+    ELSIF NOT EXISTS (SELECT FROM countersign_private.asked_roles(happened.proposal_id) AS asked
+                      WHERE pg_has_role(who, asked::oid, 'USAGE')) THEN
+        RETURN false;
+    END IF;
+    RETURN happened.event = 'decided' OR NOT EXISTS (
+        SELECT FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id
+        WHERE p.id = happened.proposal_id AND (
+            (a.person = role_id AND NOT (a.options->'self_approval')::boolean)
+            OR EXISTS (SELECT FROM countersign.approvals WHERE preview_id = p.current_preview_id AND approver = role_id)));
+END $$;
+
+-- By the policy as it is now. It is asked when a notice is queued, and again when its turn comes.
+CREATE OR REPLACE FUNCTION countersign_private.notice_audience(happened countersign.notice_events)
+RETURNS TABLE (route text, recipient text) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH routes AS (
+        SELECT key AS route, value AS settings FROM jsonb_each(countersign_private.notice_settings()->'routes')
+        WHERE happened.event = 'test' OR (value->'events' ? happened.event AND coalesce(
+            value->'agents' ? (SELECT name FROM countersign.agents WHERE id = happened.agent_id), true)))
+    SELECT route, NULL FROM routes
+    WHERE route <> 'email' AND (happened.event = 'test' OR NOT settings ? 'approvers' OR EXISTS (
+        SELECT FROM jsonb_array_elements_text(settings->'approvers') AS who
+        WHERE countersign_private.is_concerned(who, happened)))
+    UNION
+    SELECT route, address FROM routes, jsonb_each_text(settings->'addresses') AS people (who, address)
+    WHERE countersign_private.is_concerned(who, happened) AND who IS DISTINCT FROM happened.facts->>'decided_by'
+$$;
+
+-- Only some kinds have a summary in the agent's own words. That of the others is made of values, such as a recipient or
+-- an action's arguments, so at most the action's name is told. An undo has the summary of its change.
+CREATE OR REPLACE FUNCTION countersign_private.summary_without_values(proposal countersign.proposals) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN p.kind IN ('write', 'backfill', 'import', 'build', 'publish', 'mailing') THEN proposal.summary
+                ELSE p.payload->>'action' END
+    FROM countersign.proposals p
+    WHERE p.id = coalesce((SELECT proposal_id FROM countersign.commits WHERE undo_id = proposal.undoes), proposal.id)
+$$;
+
+-- Why a notice that was queued should not go now, as the outbox wants to hear it. Null if it should.
+CREATE OR REPLACE FUNCTION countersign_private.notice_obstacle(
+    item countersign.outbox_items, happened countersign.notice_events, settings jsonb
+) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    asks boolean := happened.event IN ('waiting', 'expiring');
+BEGIN
+    IF asks AND NOT EXISTS (SELECT FROM countersign.proposals
+                            WHERE id = happened.proposal_id AND state = 'waiting' AND expires_at > clock_timestamp()) THEN
+        RETURN '{"skip": "The proposal no longer waits."}';
+    ELSIF NOT EXISTS (SELECT FROM countersign_private.notice_audience(happened) AS a
+                      WHERE a.route = item.route AND a.recipient IS NOT DISTINCT FROM item.recipient) THEN
+        RETURN '{"skip": "It no longer concerns this recipient."}';
+    ELSIF happened.facts->>'state' = 'cancelled' AND settings->'events' ? 'waiting' AND NOT EXISTS (
+        SELECT FROM countersign.notice_events e JOIN countersign.outbox_items i ON i.source_id = e.id
+        WHERE e.proposal_id = happened.proposal_id AND e.id <> happened.id AND i.route = item.route
+          AND i.recipient IS NOT DISTINCT FROM item.recipient AND i.state IN ('sending', 'sent', 'unknown')
+    ) THEN
+        RETURN '{"skip": "The proposal was withdrawn before it was announced."}';
+    ELSIF (settings->>'per_hour')::integer <= (
+        SELECT count(*) FROM countersign.outbox_items i
+        WHERE i.state = 'sent' AND i.agent_id = item.agent_id AND i.topic = item.topic AND i.route = item.route
+          AND i.recipient IS NOT DISTINCT FROM item.recipient AND i.finished_at > now() - interval '1 hour'
+    ) THEN
+        -- Few proposals can wait at once, so those can be told later. The rest could pile up without end.
+        RETURN jsonb_build_object(CASE WHEN asks THEN 'hold' ELSE 'skip' END, 'The limit per_hour was reached.');
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.notice_content(item countersign.outbox_items) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET "TimeZone" = 'UTC' AS $$
+DECLARE
+    shared jsonb := countersign_private.notice_settings();
+    settings jsonb := shared->'routes'->item.route;
+    happened countersign.notice_events := (SELECT e FROM countersign.notice_events e WHERE id = item.source_id);
+BEGIN
+    RETURN coalesce(countersign_private.notice_obstacle(item, happened, settings), (
+        SELECT jsonb_build_object('content', jsonb_build_object(
+            'format', settings->'format', 'sender', settings->'sender', 'review_url', shared->'review_url',
+            'event', happened.event, 'happened_at', happened.happened_at, 'database', current_database(),
+            'agent', a.name, 'person', a.person_name, 'alert', happened.facts->'alert',
+            'agents_schemas', ARRAY(SELECT DISTINCT options->>'build_schema' FROM countersign.agents),
+            'proposal', CASE WHEN p.id IS NOT NULL THEN jsonb_build_object(
+                'pending_id', p.id, 'kind', p.kind, 'rules', p.rules, 'expires_at', p.expires_at,
+                'decided_by', NULL, 'row_counts', NULL,
+                'summary', CASE WHEN (settings->'summaries')::boolean THEN countersign_private.summary_without_values(p) END,
+                'totals', (SELECT facts->'totals' FROM countersign.notice_events
+                           WHERE proposal_id = p.id AND facts ? 'totals' ORDER BY happened_at DESC LIMIT 1)
+            ) || happened.facts END))
+        FROM (SELECT) AS one LEFT JOIN countersign.agents a ON a.id = happened.agent_id
+        LEFT JOIN countersign.proposals p ON p.id = happened.proposal_id));
+END $$;
