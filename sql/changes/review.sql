@@ -6,7 +6,8 @@ SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kin
        CASE WHEN p.state = 'waiting' AND p.expires_at <= statement_timestamp() THEN 'expired' ELSE p.state::text END AS state,
        p.needs_approver, p.current_preview_id::text AS preview_id, p.created_at, p.expires_at,
        coalesce(p.decided_at, CASE WHEN p.expires_at <= statement_timestamp() THEN p.expires_at END) AS decided_at,
-       p.decided_by, p.note, c.undo_id::text, p.undoes::text, (p.reply->>'row_count')::bigint AS row_count,
+       p.decided_by, p.decided_by IN (a.name, pg_get_userbyid(a.login)) AS is_agents_decision, c.approved_by,
+       p.note, c.undo_id::text, p.undoes::text, (p.reply->>'row_count')::bigint AS row_count,
        countersign.decides_for(p.agent_id) AS decides_for_agent,
        -- Null where nothing is kept that names them: before a dry run, after a rejection, or once the rows are erased.
        nullif(ARRAY(

@@ -10,11 +10,12 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.changes import showing
+from countersign.changes.masking import mask_cells
 from countersign.changes.naming import Naming, Sides
 from countersign.changes.rows import Values
 from countersign.changes.snapshots import find_change
 from countersign.db.commands import entry_point
-from countersign.db.model import Table
+from countersign.db.model import Entry, Table
 from countersign.policy import limits
 from countersign.proposals import previews
 
@@ -66,41 +67,59 @@ def show_change(call: Call, undo_id: str, row_offset: int) -> Reply:
     spanned = len(rows) if call.by_agent and rows else sum(len(part.rows) for part in parts)
     total, end = sum(part.shown_count for part in parts), row_offset + spanned
     facts = {name: getattr(record, name) for name in ("undo_id", "summary", "committed_at", "row_count")}
-    return facts | shown | {"rows": rows, "total": total, "next_offset": end if spanned and end < total else None}
+    paging = {"previous_offset": max(0, row_offset - most), "next_offset": end if spanned and end < total else None}
+    return facts | shown | {"rows": rows, "total": total} | paging
 
 
 def _sections(call: Call, parts: list[_Part]) -> Reply:
     found = call.tables(list({part.oid for part in parts}))
-    scope = {table.oid: (table, entry.read if entry and not entry.problem else []) for table, entry in found}
-    sides = {
-        id(row): _sides(row, *scope[part.oid])
-        for part in parts
-        if part.oid in scope and scope[part.oid][1]
-        for row in part.rows
-    }
+    tables, entries = {table.oid: table for table, _ in found}, {t.oid: e for t, e in found if e and not e.problem}
+    rows = [(row, tables[part.oid], entries[part.oid]) for part in parts if part.oid in entries for row in part.rows]
+    _mask(call, [(row, entry) for row, _, entry in rows])
+    sides = {id(row): _sides(row, table, entry.columns) for row, table, entry in rows}
     naming = Naming(call, sides.values())
     sections: Reply = {"statements": [], "cascades": []}
     for part in parts:
-        table, readable = scope.get(part.oid, (None, []))
-        rows = [
-            _row(row, sides[id(row)], readable) | naming.fields(sides[id(row)]) for row in part.rows if id(row) in sides
-        ]
-        sections["cascades" if part.cascade else "statements"].append(
-            showing.section(part.statement, part.verb, table.name if table else "(a dropped table)", [])
-            | {"row_count": part.row_count, "withheld": part.row_count - (part.shown_count if readable else 0)}
-            | {"columns": readable, "assigned": [name for name in part.assigned if name in readable], "rows": rows}
-        )
+        name = tables[part.oid].name if part.oid in tables else "(a dropped table)"
+        section = showing.section(part.statement, part.verb, name, [])
+        section |= {"row_count": part.row_count, "withheld": part.row_count}
+        if entry := entries.get(part.oid):
+            section |= {
+                "withheld": part.row_count - part.shown_count,
+                "columns": entry.columns,
+                "assigned": [column for column in entry.columns if column in part.assigned],
+                "rows": [_row(row, sides[id(row)], entry) | naming.fields(sides[id(row)]) for row in part.rows],
+            }
+            cells = (row[side] or () for row in section["rows"] for side in ("key", "before", "after"))
+            call.usage.note_access(name, set().union(*cells))
+        sections["cascades" if part.cascade else "statements"].append(section)
     return sections
 
 
-def _sides(row: _Row, table: Table, readable: list[str]) -> Sides:
+def _mask(call: Call, rows: list[tuple[_Row, Entry]]) -> None:
+    """From the stored values, since a cell was not masked when it was stored if the mask has been added since."""
+    cells = [
+        (values, shown, name, (mask, values[name], entry.mask_types[name]))
+        for row, entry in rows
+        for values, shown in ((row.old_values, row.before), (row.new_values, row.after))
+        for name, mask in entry.masks.items()
+        if values and name in values
+    ]
+    answers = call.ask(mask_cells([cell for *_, cell in cells])) if cells else []
+    for (values, shown, name, _), masked in zip(cells, answers, strict=True):
+        values[name] = masked
+        if shown and name in shown:
+            shown[name] = msgspec.Raw(msgspec.json.encode(masked))
+
+
+def _sides(row: _Row, table: Table, columns: list[str]) -> Sides:
     new = row.new_values if row.new_values is None else (row.old_values or {}) | row.new_values
-    return Sides(table, _only(row.old_values, readable), _only(new, readable))
+    return Sides(table, _only(row.old_values, columns), _only(new, columns))
 
 
-def _row(row: _Row, sides: Sides, readable: list[str]) -> Reply:
-    key = row.key if row.key and set(row.key) <= set(readable) else {}
-    shown: Reply = {"key": key, "before": _only(row.before, readable), "after": _only(row.after, readable)}
+def _row(row: _Row, sides: Sides, entry: Entry) -> Reply:
+    key = row.key if row.key and set(row.key) <= set(entry.read) else {}
+    shown: Reply = {"key": key, "before": _only(row.before, entry.columns), "after": _only(row.after, entry.columns)}
     if sides.old is not None and row.after is not None:
         cells = {name: showing.abridged(text, text) for name, text in sides.old.items()}
         shown["rest"] = {name: text for name, text in cells.items() if name not in row.after}

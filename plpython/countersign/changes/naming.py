@@ -74,6 +74,8 @@ class Naming:
             listed = self._call.agent.options.get("labels", {}).get(table.name, ())
             chosen = [name for name in listed if name in readable] or next(_usual_labels(table, readable), [])
             self._columns[table.oid, readable] = chosen
+            if chosen:
+                self._call.usage.note_access(table.name, chosen)
         return self._columns[table.oid, readable]
 
     def _look_up(self, rows: list[Sides]) -> None:

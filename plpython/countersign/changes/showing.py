@@ -9,7 +9,7 @@ import msgspec
 
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
-from countersign.changes import compare
+from countersign.changes import compare, masking
 from countersign.changes.action import action_of
 from countersign.changes.ledger import Counts
 from countersign.changes.naming import Naming, Sides
@@ -36,7 +36,7 @@ class Context:
         if delta.old and delta.new and self._room > 0:
             names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in changed]
             cells = _cells(delta.old.shown, delta.old_masks, names) or {}
-            fields["rest"] = {name: abridged(cell, delta.old.values[name]) for name, cell in cells.items()}
+            fields["rest"] = {name: abridged(cell, delta.old.shown_text(name)) for name, cell in cells.items()}
             self._room -= len(msgspec.json.encode(fields["rest"]))
         return fields
 
@@ -50,15 +50,15 @@ def _sides(delta: Delta) -> Sides:
     names = _visible(delta, list(delta.subject.by_name))
 
     def known(row: Row | None, masks: dict[str, str]) -> Values | None:
-        return {name: row.values[name] for name in names if name not in masks} if row else None
+        return {name: row.shown_text(name) for name in names if name not in masks} if row else None
 
     return Sides(delta.subject, known(delta.old, delta.old_masks), known(delta.new, delta.new_masks))
 
 
-def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any], call: Call | None = None) -> Reply:
+def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any], call: Call) -> Reply:
     """With every row. compare.mask() must have been called on the outcome, and its transaction must be over."""
     statements, cascades, warnings = [], [], []
-    context = Context(call, outcome.deltas) if call else None
+    context = Context(call, outcome.deltas)
     for number, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True), 1):
         own: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = {}
         cascaded: dict[tuple[str, str], list[tuple[Delta, list[str]]]] = defaultdict(list)
@@ -91,6 +91,7 @@ def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]
                 "expected_rows_differs", f"The agent expected {expected_rows} rows, and the change has {count}."
             )
         )
+    warnings += [previews.warning("masked_column", text) for text in masking.caveats(outcome.deltas)]
     if not undo["possible"]:
         warnings.append(previews.warning("not_undoable", f"This change can't be undone. {undo['reason']}"))
     shown = _assemble(statements, cascades, outcome.triggers, outcome.side_effects, outcome.deltas, undo)
@@ -109,10 +110,10 @@ def of_undo(
     triggers: list[str],
     side_effects: Counts,
     undo: dict[str, Any],
-    call: Call | None = None,
+    call: Call,
 ) -> Reply:
     """Each row comes with the number of the statement that it reverses."""
-    context = Context(call, [delta for _, delta in deltas]) if call else None
+    context = Context(call, [delta for _, delta in deltas])
     sections: dict[str, list[Reply]] = {"direct": [], "cascade": []}
     for number, (_, pairs) in enumerate(itertools.groupby(deltas, lambda pair: pair[0]), 1):
         groups = defaultdict(list)
@@ -164,7 +165,7 @@ def section(
     ]
     # A reply is jsonb, which keeps no order among the cells of a row.
     columns = _visible(shown[0][0], list(shown[0][0].subject.by_name)) if rows else []
-    counted = sorted({name for delta, _ in shown for name in _visible(delta, list(delta.differences))})
+    counted = sorted({name for delta, _ in shown for name in _counters(delta)})
     edits = Counter(
         msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] is not None and row["after"]
     )
@@ -191,7 +192,7 @@ def _row(delta: Delta, changed: list[str]) -> Reply:
     names = _visible(delta, changed if delta.event == "update" else list(delta.subject.by_name))
     first, masks = (delta.old, delta.old_masks) if delta.old else (delta.new, delta.new_masks)
     key = delta.subject.key if delta.key_is_visible else []
-    amounts = {name: f"{delta.differences[name]:+f}" for name in names if name in delta.differences}
+    amounts = {name: f"{delta.differences[name]:+f}" for name in _counters(delta) if name in names}
     row = {
         "key": dict.fromkeys(key) | (_cells(first.shown if first else None, masks, key) or {}),
         "before": _cells(delta.shown(delta.old), delta.old_masks, [name for name in names if name not in amounts]),
@@ -214,7 +215,12 @@ def _cells(shown: dict[str, Any] | None, masks: dict[str, str], names: list[str]
 def _visible(delta: Delta, names: list[str]) -> list[str]:
     """A virtual column has no value in a trigger, where the rows were captured."""
     columns = delta.table.by_name
-    return [name for name in names if delta.entry and name in delta.entry.read and not columns[name].virtual]
+    return [name for name in names if name in delta.visible and not columns[name].virtual]
+
+
+def _counters(delta: Delta) -> list[str]:
+    """Those that have moved. A masked one is left out, since its difference would tell its value."""
+    return [name for name in delta.differences if delta.entry and name in delta.entry.read]
 
 
 def as_committed(delta: Delta) -> dict[str, Any]:
