@@ -3,8 +3,9 @@
 --   check_N  the same columns and no rows, for the scope role: planning it runs nothing of the filter's
 -- Both have the real values of masked and matched columns, on which the scope role has no right.
 
+-- It waits long enough for an agent's call that is using them to give way, so that no agent can hold up its own narrowing.
 CREATE OR REPLACE FUNCTION countersign_private.drop_filter_views(entry_id bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning SET lock_timeout = '3s' AS $$
 BEGIN
     EXECUTE format('DROP VIEW IF EXISTS countersign_scope.rows_%s, countersign_scope.check_%1$s', entry_id);
 END $$;
@@ -89,24 +90,6 @@ BEGIN
         EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', relation, holder);
     END LOOP;
 END $$;
-
-CREATE OR REPLACE FUNCTION countersign.release_table(relation regclass) RETURNS jsonb
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    released bigint;
-BEGIN
-    IF NOT pg_has_role(session_user, (SELECT relowner FROM pg_class WHERE oid = relation), 'USAGE') THEN
-        RAISE insufficient_privilege USING MESSAGE = format('only the owner of %s can release it', relation);
-    END IF;
-    SELECT count(countersign_private.drop_filter_views(id)) INTO released FROM (
-        SELECT DISTINCT substring(v.relname FROM '\d+$')::bigint FROM pg_depend d
-        JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-        JOIN pg_class v ON v.oid = r.ev_class AND v.relnamespace = 'countersign_scope'::regnamespace
-        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = relation) AS views (id);
-    RETURN jsonb_build_object('ok', true, 'released', released);
-END $$;
-COMMENT ON FUNCTION countersign.release_table IS
-    'Drops the filter views that would block a migration of this table. They are rebuilt at next use.';
 
 CREATE OR REPLACE FUNCTION countersign_private.filter_view_oids(entries bigint[]) RETURNS bigint[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

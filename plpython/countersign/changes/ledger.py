@@ -110,6 +110,12 @@ class Ledger:
                 "Leave that row out, or ask your person to repair its text.",
                 sqlstate="22021",
             )
+        if len({(event[0], event[2], event[5]) for event in collected.events}) < len(collected.events):
+            raise Refusal(
+                "out_of_scope",
+                "The change writes to a table that has two capture triggers, since it was attached to another.",
+                "The administrator must apply the policy again.",
+            )
         self.load({*targets, *(event[0] for event in collected.events), *(table.oid for table in collected.tables)})
         events = self._events(collected, targets)
         # An action runs many statements, whose rows and cascades come interleaved. All count as its own.
