@@ -174,6 +174,11 @@ GRANT EXECUTE ON FUNCTION countersign.record_inbound TO {{prefix}}_inbound;
 GRANT SELECT (contact, opted_out_at) ON countersign.opt_outs TO {{prefix}}_inbound;
 CREATE POLICY inbound ON countersign.opt_outs FOR SELECT TO {{prefix}}_inbound USING (true);
 
+-- The outbox, and notices.
+GRANT EXECUTE ON FUNCTION countersign.claim_outbox_item, countersign.report_outbox_item, countersign.prepare_notices,
+    countersign.queue_test_notice, countersign.decides_for TO {{prefix}}_operators;
+GRANT SELECT ON countersign.outbox TO {{prefix}}_operators, {{prefix}}_approvers;
+
 -- Builds. It shows an approver only the agents that they decide for.
 GRANT EXECUTE ON FUNCTION countersign.list_builds TO {{prefix}}_approvers;
 

@@ -10,6 +10,7 @@ from countersign.features.builds.feature import BUILDS
 from countersign.features.exports.feature import EXPORTS
 from countersign.features.imports.feature import IMPORTS
 from countersign.features.messages.feature import MESSAGES
+from countersign.features.notices.feature import NOTICES
 from countersign.features.processes.feature import PROCESSES
 from countersign.features.saved.feature import SAVED
 from countersign.policy import limits
@@ -18,7 +19,7 @@ from countersign.proposals.kind import Kind
 from countersign.reads import tools as reads
 
 # In the order in which their SQL is applied and their keys are read. Saved queries rely on the keys of builds.
-FEATURES = (PROCESSES, MESSAGES, IMPORTS, EXPORTS, BUILDS, SAVED)
+FEATURES = (PROCESSES, MESSAGES, IMPORTS, EXPORTS, BUILDS, SAVED, NOTICES)
 
 _CORE_TOOLS = [*identity.TOOLS, *reads.TOOLS, *changes.TOOLS, *proposals.TOOLS]
 _CORE_KINDS: list[type[Kind]] = [Write, Undo]

@@ -42,4 +42,19 @@ def status() -> Reply: ...
 def maintain() -> Reply: ...
 
 
-CORE = {"status": in_sql(status), "maintain": in_sql(maintain)}
+@entry_point
+def claim_outbox_item(routes: list[str]) -> Reply: ...
+
+
+@entry_point
+def report_outbox_item(
+    item_id: str, attempt: int, outcome: str, note: str | None, retry_seconds: int | None
+) -> Reply: ...
+
+
+CORE = {
+    "status": in_sql(status),
+    "maintain": in_sql(maintain),
+    "claim_outbox_item": in_sql(claim_outbox_item),
+    "report_outbox_item": in_sql(report_outbox_item),
+}
