@@ -14,6 +14,7 @@ import click
 from agentctl import output
 from agentctl.dispatcher import desks
 from agentctl.dispatcher.loop import Loop
+from agentctl.dispatcher.outbox import Outlets
 from agentctl.dispatcher.sending import Transport
 from agentctl.options import dsn_option, json_option, resolve_dsn
 
@@ -28,7 +29,13 @@ _JOB_OPTIONS = (
         "--sms-url",
         envvar="COUNTERSIGN_SMS_URL",
         show_envvar=True,
-        help="Where each SMS is posted. A bearer token is $COUNTERSIGN_SMS_TOKEN.",
+        help="Where each SMS is posted. Its token is $COUNTERSIGN_SMS_TOKEN.",
+    ),
+    click.option(
+        "--sms-from",
+        envvar="COUNTERSIGN_SMS_FROM",
+        show_envvar=True,
+        help="For Twilio: the number, sender name or messaging service that each SMS goes from.",
     ),
     click.option(
         "--interval",
@@ -42,7 +49,7 @@ _JOB_OPTIONS = (
         type=click.FloatRange(0.01, 60),
         default=30.0,
         show_default=True,
-        help="Seconds to wait for each answer of the mail server or SMS gateway.",
+        help="Seconds to wait for each answer of the mail server, the SMS gateway or a webhook.",
     ),
 )
 
@@ -62,36 +69,38 @@ def worker(
     dsn: str | None,
     smtp_url: str | None,
     sms_url: str | None,
+    sms_from: str | None,
     once: bool,
     interval: float,
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Run the dispatcher: deliver messages, run automations and apply retention, until SIGTERM.
+    """Run the dispatcher: deliver messages and notices, run automations and apply retention, until SIGTERM.
 
-    Several can run at once. Messages of a channel with no URL are left in the queue. --json prints one object a line.
+    Several can run at once. Messages of a channel with no URL are left in the queue. The address of the
+    policy's webhook NAME is $COUNTERSIGN_WEBHOOK_NAME_URL. --json prints one object a line.
     """
     dsn, log = resolve_dsn(dsn), functools.partial(print_event, as_json)
-    transports = transports_for(smtp_url, sms_url, timeout)
+    outlets = outlets_for(smtp_url, sms_url, sms_from, timeout)
     desk: desks.Desk = desks.open_service(dsn) or desks.SqlDesk(dsn, lambda: log("reconnected", {}))
     with contextlib.closing(desk):
-        loop = Loop(desk, transports, log)
+        loop = Loop(desk, outlets, log)
         with loop.noting_signals():
             loop.run(None if once else interval)
     if once and loop.has_failed:
         raise SystemExit(1)
 
 
-def transports_for(smtp_url: str | None, sms_url: str | None, timeout: float) -> dict[str, Transport]:
+def outlets_for(smtp_url: str | None, sms_url: str | None, sms_from: str | None, timeout: float) -> Outlets:
+    from agentctl.dispatcher import sms, webhooks
     from agentctl.dispatcher.mail import Mailer
-    from agentctl.dispatcher.sms import SmsSender
 
     transports: dict[str, Transport] = {}
     if smtp_url:
         transports["email"] = Mailer(smtp_url, os.environ.get("COUNTERSIGN_SMTP_PASSWORD"), timeout)
     if sms_url:
-        transports["sms"] = SmsSender(sms_url, os.environ.get("COUNTERSIGN_SMS_TOKEN"), timeout)
-    return transports
+        transports["sms"] = sms.sender_for(sms_url, os.environ.get("COUNTERSIGN_SMS_TOKEN"), sms_from, timeout)
+    return Outlets(transports, webhooks.from_environment(os.environ, timeout))
 
 
 def print_event(as_json: bool, event: str, facts: dict[str, Any]) -> None:

@@ -107,6 +107,7 @@ def serve(
     connections: int,
     smtp_url: str | None,
     sms_url: str | None,
+    sms_from: str | None,
     interval: float,
     timeout: float,
     as_json: bool,
@@ -121,8 +122,8 @@ def serve(
     with needing("service"):
         from agentctl import serving
         from agentctl.service import running
-    transports = dispatcher.transports_for(smtp_url, sms_url, timeout)
+    outlets = dispatcher.outlets_for(smtp_url, sms_url, sms_from, timeout)
     site = serving.listen(host, port, public_url, serving.Certificate(tls_cert, tls_key) if tls_cert else None)
     log = functools.partial(dispatcher.print_event, as_json)
     with site.listener:
-        running.run(running.Settings(resolve_dsn(dsn), site, transports, interval, connections, announce, log))
+        running.run(running.Settings(resolve_dsn(dsn), site, outlets, interval, connections, announce, log))

@@ -1,3 +1,4 @@
-"""The dispatcher (`agentctl worker`): the background program that delivers messages, runs automations and applies
-retention. `loop` gives each of the `jobs` its turn, and `mail` and `sms` do the sending.
+"""The dispatcher (`agentctl worker`): the background program that delivers messages and notices, runs automations and
+applies retention. `loop` gives each of the `jobs` and the `outbox` its turn.
+`mail`, `sms` and `webhooks` do the sending.
 """

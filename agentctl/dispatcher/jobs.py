@@ -12,11 +12,40 @@ Log = Callable[[str, dict[str, Any]], None]
 _MAINTAIN_SECONDS = 300
 
 
-class Deliveries:
+class Sending:
+    """What the jobs that work through a queue have in common: they record how each attempt ended."""
+
+    def __init__(self, log: Log, report_function: str) -> None:
+        self._log, self._report_function = log, report_function
+        # How the last attempt ended, kept until the database has recorded it, so that an outage does not lose it.
+        self._unreported: dict[str, Any] | None = None
+
+    @property
+    def has_unreported(self) -> bool:
+        return self._unreported is not None
+
+    def report(self, desk: Desk) -> bool:
+        if self._unreported:
+            desk.perform(self._report_function, **self._unreported)
+            self._unreported = None
+        return False
+
+    def _conclude(self, desk: Desk, event: str, which: dict[str, Any], outcome: Outcome, **logged: Any) -> None:
+        """`which` holds the report's arguments that are the queue's own."""
+        said = which | {"outcome": outcome.kind, "note": outcome.note}
+        self._unreported = said | {"retry_seconds": outcome.retry_seconds}
+        try:
+            self.report(desk)
+        finally:
+            self._log(event, logged | said | {"detail": outcome.detail or None})
+
+
+class Deliveries(Sending):
+    """Sends the messages that agents have drafted."""
+
     def __init__(self, transports: dict[str, Transport], log: Log) -> None:
-        self._transports, self._log = transports, log
-        # How the last delivery ended, kept until the database has recorded it, so that an outage does not lose it.
-        self._unreported: tuple[Message, Outcome] | None = None
+        super().__init__(log, "report_delivery")
+        self._transports = transports
 
     def __call__(self, desk: Desk) -> bool:
         self.report(desk)
@@ -25,31 +54,9 @@ class Deliveries:
             return False
         message = Message(**claimed)
         outcome = self._transports[message.channel].send(message)
-        self._unreported = message, outcome
-        try:
-            self.report(desk)
-        finally:
-            said = {"message_id": message.message_id, "attempt": message.attempt, "outcome": outcome.kind}
-            self._log(message.channel, said | {"note": outcome.note, "detail": outcome.detail or None})
+        which = {"message_id": message.message_id, "attempt": message.attempt, "provider_id": outcome.provider_id}
+        self._conclude(desk, message.channel, which, outcome)
         return True
-
-    @property
-    def has_unreported(self) -> bool:
-        return self._unreported is not None
-
-    def report(self, desk: Desk) -> bool:
-        if self._unreported:
-            message, outcome = self._unreported
-            desk.perform(
-                "report_delivery",
-                message_id=message.message_id,
-                attempt=message.attempt,
-                outcome=outcome.kind,
-                note=outcome.note,
-                retry_seconds=outcome.retry_seconds,
-            )
-            self._unreported = None
-        return False
 
 
 def run_automation(log: Log, desk: Desk) -> bool:

@@ -13,21 +13,21 @@ from agentctl import database
 from agentctl.dispatcher import jobs
 from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Job, Log
-from agentctl.dispatcher.sending import Transport
+from agentctl.dispatcher.outbox import Outbox, Outlets
 from countersign.db.errors import Unavailable
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Loop:
-    def __init__(self, desk: Desk, transports: dict[str, Transport], log: Log) -> None:
+    def __init__(self, desk: Desk, outlets: Outlets, log: Log) -> None:
         """Raises if Countersign is missing or the role is too weak, which no waiting would cure."""
         desk.perform("status")
-        self._desk, self._log, self._channels = desk, log, list(transports)
+        self._desk, self._log, self._channels = desk, log, outlets.names
         self._stopping = self.has_failed = False
         self._troubles: dict[Job, str] = {}
-        self._deliveries = jobs.Deliveries(transports, log)
-        self.jobs: list[Job] = [jobs.Maintenance(log), self._deliveries, functools.partial(jobs.run_automation, log)]
+        self._senders = jobs.Deliveries(outlets.transports, log), Outbox(outlets, log)
+        self.jobs: list[Job] = [jobs.Maintenance(log), *self._senders, functools.partial(jobs.run_automation, log)]
 
     def run(self, interval: float | None) -> None:
         """With no interval, only until nothing is left to do."""
@@ -38,8 +38,9 @@ class Loop:
                 if interval is None:
                     break
                 self._sleep(interval)
-        if self._deliveries.has_unreported:
-            self._attempt(self._deliveries.report)
+        for sender in self._senders:
+            if sender.has_unreported:
+                self._attempt(sender.report)
         self._log("stopped", {})
 
     @contextlib.contextmanager

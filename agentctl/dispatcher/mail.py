@@ -2,6 +2,7 @@
 
 import contextlib
 import email.policy
+import re
 import smtplib
 import ssl
 from email.header import Header
@@ -15,6 +16,16 @@ from agentctl.dispatcher.sending import Message, Outcome, read_url
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _POLICY = email.policy.SMTP.clone(cte_type="7bit", refold_source="none")
 _LOGIN_REQUIRED = 530
+# Limits that pass with time, though servers report them with a 5xx: a full mailbox or mail system and congestion, which
+# is also Gmail's daily limit, as RFC 3463 numbers them; and a limit in so many words.
+_PASSING = re.compile(r"^5\.(2\.2|3\.1|4\.5)\b|quota|\b(daily|hourly|rate|sending)\b.{,40}\blimit", re.IGNORECASE)
+# SMTP has no field for a message's id. These find it in the answers of Postfix and Exim; of Exchange; and of the many
+# that give it as one long word.
+_ID_FORMS = (
+    r"(?:queued as |\bid=)<?([\w.@=+/-]+)",
+    r"<([\w.@=+/-]+)>",
+    r"(?<!\S)(?=\S*\d)(?=\S*[A-Za-z])([\w.-]{8,})(?!\S)",
+)
 
 
 def compose(message: Message) -> bytes:
@@ -30,10 +41,15 @@ def compose(message: Message) -> bytes:
         # Text that looks like an encoded word is itself encoded, or the reader would see other text than the approver.
         plain = subject.isascii() and subject.isprintable() and "=?" not in subject and len(subject) < 70
         headers["Subject"] = subject if plain else Header(subject, "utf-8", header_name="Subject").encode()
+    if message.is_automatic:
+        headers["Auto-Submitted"] = "auto-generated"
     for name, value in headers.items():
         # mail[name] = value would decode encoded words, and with them any line break that they hide.
         mail.set_raw(name, value)
     mail.set_content(message.body)
+    if message.attachment:
+        file_name, content = message.attachment
+        mail.add_attachment(content, "text", "csv", filename=file_name, params={"charset": "utf-8"})
     return mail.as_bytes()
 
 
@@ -73,7 +89,7 @@ class Mailer:
             with contextlib.suppress(OSError):
                 server.quit()
         if code == 250:
-            return Outcome("sent")
+            return Outcome("sent", provider_id=_provider_id(reply))
         if handed_over and not 400 <= code < 600:
             return Outcome("unknown", "The mail server's answer could not be read.", repr(reply))
         return _refusal(step, code, reply)
@@ -97,7 +113,15 @@ class Mailer:
         return server
 
 
+def _text(reply: bytes | str) -> str:
+    return reply if isinstance(reply, str) else reply.decode(errors="replace")
+
+
+def _provider_id(reply: bytes | str) -> str | None:
+    return next((found[1] for form in _ID_FORMS if (found := re.search(form, _text(reply), re.ASCII))), None)
+
+
 def _refusal(step: str, code: int, reply: bytes | str) -> Outcome:
     # A missing login is the dispatcher's fault, and the message can wait until that is put right.
-    lasting = code >= 500 and code != _LOGIN_REQUIRED
+    lasting = code >= 500 and code != _LOGIN_REQUIRED and not _PASSING.search(_text(reply))
     return Outcome("failed" if lasting else "retry", f"The mail server refused the {step} ({code}).", repr(reply))

@@ -1,4 +1,4 @@
-"""What the delivery job and its transports, `mail` and `sms`, agree on: a message, and how sending it ended."""
+"""What the jobs that send and their transports agree on: a message, and how sending it ended."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Protocol
@@ -15,6 +15,8 @@ class Message(NamedTuple):
     recipient: str
     subject: str | None
     body: str
+    is_automatic: bool = False  # Countersign's own, which no absence note should answer
+    attachment: tuple[str, bytes] | None = None  # a CSV file's name and content
 
 
 class Outcome(NamedTuple):
@@ -25,6 +27,7 @@ class Outcome(NamedTuple):
     note: str | None = None
     detail: str = ""
     retry_seconds: int | None = None
+    provider_id: str | None = None  # what the provider calls the message that it has accepted
 
 
 class Transport(Protocol):

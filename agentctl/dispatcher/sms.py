@@ -1,66 +1,78 @@
-"""The dispatcher's transport for SMS: posts one message to a gateway, and says whether it is safe to try again."""
+"""The dispatcher's transports for SMS: Twilio, and any gateway that takes Countersign's own JSON."""
 
-import base64
-import contextlib
-import http.client
 import json
-from urllib.parse import quote, unquote
+import re
+from typing import Any
+from urllib.parse import urlencode
 
 from agentctl.database import Problem
-from agentctl.dispatcher.sending import Message, Outcome, read_url
+from agentctl.dispatcher.posting import Answer, Endpoint, basic_login
+from agentctl.dispatcher.sending import Message, Outcome, Transport
 
-_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
-    "https": http.client.HTTPSConnection,
-    "http": http.client.HTTPConnection,
-}
-# A wrong token is the dispatcher's fault, and the message can wait until that is put right.
-_TEMPORARY = {401, 403, 408, 425, 429}
-# The message may have gone out: its idempotency key is already in use (409), or a proxy gave up waiting (504).
-_UNCERTAIN = {409, 504}
+_TWILIO_PATH = re.compile(r"/2010-04-01/Accounts/(\w+)/Messages\.json")
+_TWILIO_OPTED_OUT = "21610"
 
 
-class SmsSender:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        parts, self._host, port = read_url(url, "--sms-url", _CONNECTIONS)
-        self._connect, self._timeout = _CONNECTIONS[parts.scheme], timeout
-        self._port = port or self._connect.default_port
-        self._target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?&=:@+,;$")
-        self._headers = {"Content-Type": "application/json"}
-        if token := (token or "").strip():
-            if not (token.isascii() and token.isprintable()):
-                raise Problem("$COUNTERSIGN_SMS_TOKEN must be one line of ASCII.")
-            self._headers["Authorization"] = f"Bearer {token}"
-        elif parts.username:
-            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-            self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+def sender_for(url: str, token: str | None, sender: str | None, timeout: float) -> Transport:
+    endpoint, token = Endpoint(url, "--sms-url", "SMS gateway", timeout), (token or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Problem("$COUNTERSIGN_SMS_TOKEN must be one line of ASCII.")
+    if account := _TWILIO_PATH.fullmatch(endpoint.path):
+        return _Twilio(endpoint, endpoint.user or account[1], token or endpoint.password, (sender or "").strip())
+    if sender:
+        raise Problem(
+            "--sms-from is for Twilio, and --sms-url is not Twilio's.",
+            "Twilio's is https://api.twilio.com/2010-04-01/Accounts/ACCOUNT_SID/Messages.json.",
+        )
+    return _Gateway(endpoint, token)
+
+
+class _Gateway:
+    def __init__(self, endpoint: Endpoint, token: str) -> None:
+        self._endpoint, self._headers = endpoint, {"Authorization": f"Bearer {token}"} if token else {}
 
     def send(self, message: Message) -> Outcome:
         content = json.dumps({"id": message.message_id, "to": message.recipient, "body": message.body}).encode()
-        with contextlib.closing(self._connect(self._host, self._port, timeout=self._timeout)) as connection:
-            try:
-                connection.connect()
-            except OSError as error:
-                return Outcome("retry", "The dispatcher could not connect to the SMS gateway.", repr(error))
-            try:
-                connection.request(
-                    "POST", self._target, content, self._headers | {"Idempotency-Key": message.message_id}
-                )
-                with connection.getresponse() as response:
-                    return _outcome(response)
-            except (OSError, http.client.HTTPException) as error:
-                return Outcome("unknown", "The SMS gateway did not answer after getting the message.", repr(error))
+        answer = self._endpoint.post(content, self._headers | {"Idempotency-Key": message.message_id})
+        if isinstance(answer, Outcome):
+            return answer
+        return self._endpoint.outcome(answer)._replace(provider_id=_field(answer, "id"))
 
 
-def _outcome(response: http.client.HTTPResponse) -> Outcome:
-    status = response.status
-    if 200 <= status < 300:
-        return Outcome("sent")
-    note, detail = f"The SMS gateway answered {status}.", ""
-    with contextlib.suppress(OSError, http.client.HTTPException):
-        detail = response.read(300).decode(errors="replace")
-    if status in _UNCERTAIN or status < 200:
-        return Outcome("unknown", note, detail)
-    if status in _TEMPORARY or status >= 500:
-        wait = response.getheader("Retry-After", "").strip()
-        return Outcome("retry", note, detail, int(wait) if wait.isdecimal() and len(wait) < 10 else None)
-    return Outcome("failed", note, detail)
+class _Twilio:
+    def __init__(self, endpoint: Endpoint, user: str, password: str, sender: str) -> None:
+        if not password:
+            raise Problem("Twilio needs the account's auth token.", "Put it in $COUNTERSIGN_SMS_TOKEN.")
+        if not sender:
+            raise Problem(
+                "Twilio needs a sender.", "Give --sms-from one of your numbers, or a messaging service's SID."
+            )
+        self._endpoint = endpoint
+        self._headers = {
+            "Authorization": basic_login(user, password),
+            "Content-Type": "application/x-www-form-urlencoded",
+        }
+        self._from = {"MessagingServiceSid" if re.fullmatch(r"MG[0-9a-fA-F]{32}", sender) else "From": sender}
+
+    def send(self, message: Message) -> Outcome:
+        form = urlencode(self._from | {"To": message.recipient, "Body": message.body})
+        answer = self._endpoint.post(form.encode(), self._headers)
+        if isinstance(answer, Outcome):
+            return answer
+        outcome, code = self._endpoint.outcome(answer), _field(answer, "code")
+        if outcome.kind == "sent":
+            return outcome._replace(provider_id=_field(answer, "sid"))
+        if code and code.isdecimal():
+            meaning = ": the recipient has opted out there" if code == _TWILIO_OPTED_OUT else ""
+            outcome = outcome._replace(note=f"Twilio answered {answer.status}, with error {code}{meaning}.")
+        # Twilio takes no idempotency key for a message, so after a fault of its own a second try might send it twice.
+        return outcome._replace(kind="unknown") if answer.status >= 500 and answer.status != 503 else outcome
+
+
+def _field(answer: Answer, name: str) -> str | None:
+    """An id or a code, if the answer is a JSON object that has one."""
+    try:
+        value: Any = json.loads(answer.text)[name]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return str(value) if isinstance(value, str | int) and re.fullmatch(r"[!-~]{1,200}", str(value)) else None

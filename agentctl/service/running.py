@@ -17,7 +17,7 @@ from agentctl.dispatcher import desks
 from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Log
 from agentctl.dispatcher.loop import Loop
-from agentctl.dispatcher.sending import Transport
+from agentctl.dispatcher.outbox import Outlets
 from agentctl.service import app
 from agentctl.service.in_database import InDatabase
 from agentctl.service.in_process import InProcess
@@ -30,7 +30,7 @@ _ANNOUNCE_SECONDS = 60
 class Settings:
     dsn: str
     site: Site
-    transports: dict[str, Transport]
+    outlets: Outlets
     interval: float
     connections: int
     announces: bool
@@ -48,7 +48,7 @@ def run(settings: Settings) -> None:
         if own and service:
             stack.callback(service.close)
             install, passwords = InProcess(service, dsn), Passwords(server_only, own_role=own[0])
-            loop = Loop(service, settings.transports, log)
+            loop = Loop(service, settings.outlets, log)
             if settings.announces:
                 service.announce(site.url)
                 loop.jobs.append(_Announcing(lambda: service.announce(site.url)))
@@ -98,7 +98,7 @@ def _loop_in_sql(settings: Settings, stack: contextlib.ExitStack) -> Loop | None
     desk = desks.SqlDesk(settings.dsn, lambda: settings.log("reconnected", {}))
     stack.callback(desk.close)
     try:
-        return Loop(desk, settings.transports, settings.log)
+        return Loop(desk, settings.outlets, settings.log)
     except psycopg.errors.InsufficientPrivilege:
         desk.close()
         return None

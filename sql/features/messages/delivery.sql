@@ -96,12 +96,8 @@ BEGIN
         END IF;
         EXIT WHEN NOT countersign_private.stop_if_barred(d);
     END LOOP;
-    -- A claim that a crash of the server took back would be sent twice.
-    IF current_setting('synchronous_commit') = 'off' THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
     UPDATE countersign.deliveries
-    SET state = 'sending', attempts = attempts + 1, due_at = clock_timestamp() + interval '10 minutes', note = NULL
+    SET state = 'sending', attempts = attempts + 1, due_at = countersign_private.begin_claim(), note = NULL
     WHERE message_id = d.message_id;
     RETURN (SELECT jsonb_build_object('ok', true, 'message', payload - 'spellings'
                                       || jsonb_build_object('message_id', id, 'attempt', d.attempts + 1))
@@ -111,32 +107,31 @@ COMMENT ON FUNCTION countersign.claim_message IS
     'Takes the next message that may go. Commit before sending it, then call report_delivery.';
 
 CREATE OR REPLACE FUNCTION countersign.report_delivery(
-    message_id uuid, attempt integer, outcome text, note text DEFAULT NULL, retry_seconds integer DEFAULT NULL
+    message_id uuid, attempt integer, outcome text, note text DEFAULT NULL, retry_seconds integer DEFAULT NULL,
+    provider_id text DEFAULT NULL
 ) RETURNS jsonb LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     was countersign.delivery_state;
+    becomes countersign.delivery_state;
 BEGIN
-    IF (outcome IN ('sent', 'retry', 'failed', 'unknown')) IS NOT TRUE THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'The outcome must be sent, retry, failed or unknown.';
-    END IF;
     -- A report that is repeated, or is for an earlier attempt, finds no row.
     SELECT d.state INTO was FROM countersign.deliveries d
     WHERE d.message_id = message_id AND d.attempts = attempt AND d.state IN ('sending', 'unknown') FOR UPDATE;
-    IF was = 'sending' AND outcome = 'retry' THEN
+    becomes := countersign_private.state_after(was, outcome);
+    IF becomes = 'queued' THEN
         UPDATE countersign.deliveries d
-        SET state = 'queued', note = note, due_at = clock_timestamp() + make_interval(
-            secs => least(3600, greatest(30 * 2 ^ least(attempt - 1, 7), retry_seconds)))
+        SET state = 'queued', note = note, due_at = countersign_private.retry_time(attempt, retry_seconds)
         WHERE d.message_id = message_id;
-    ELSIF was IS NOT NULL THEN
-        -- A late report settles an unknown outcome but never queues the message: someone may have sent it anew.
-        PERFORM countersign_private.end_delivery(
-            message_id, replace(outcome, 'retry', 'failed')::countersign.delivery_state, note);
+    ELSIF becomes IS NOT NULL THEN
+        PERFORM countersign_private.end_delivery(message_id, becomes, note);
+        UPDATE countersign.deliveries d SET provider_id = left(provider_id, 200) WHERE d.message_id = message_id;
     END IF;
     RETURN jsonb_build_object(
         'ok', true, 'delivery', (SELECT d.state FROM countersign.deliveries d WHERE d.message_id = message_id));
 END $$;
-COMMENT ON FUNCTION countersign.report_delivery IS 'Records what became of an attempt that claim_message handed out.';
+COMMENT ON FUNCTION countersign.report_delivery(uuid, integer, text, text, integer, text) IS
+    'Records what became of an attempt that claim_message handed out.';
 
 CREATE OR REPLACE FUNCTION countersign_private.maintain_messages() RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

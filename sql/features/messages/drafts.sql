@@ -66,7 +66,7 @@ SELECT p.id, p.agent_id, a.name AS agent, a.person_name AS person, p.payload->>'
             WHEN hold.quiet_until IS NOT NULL THEN 'It is quiet hours.' ELSE coalesce(d.note, p.note) END AS note,
        coalesce(d.attempts, 0) AS attempts,
        CASE WHEN NOT hold.switched_off THEN greatest(d.due_at, hold.quiet_until) END AS next_attempt_at,
-       p.created_at AS drafted_at, p.decided_at, p.decided_by, d.finished_at
+       p.created_at AS drafted_at, p.decided_at, p.decided_by, d.finished_at, d.provider_id
 FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id
 LEFT JOIN countersign.deliveries d ON d.message_id = p.id
 LEFT JOIN LATERAL (
@@ -78,7 +78,7 @@ WHERE p.kind = 'message';
 -- With its owner's rights, since approvers may not read the payloads of other kinds of proposal.
 CREATE OR REPLACE VIEW countersign.messages WITH (security_barrier) AS
 SELECT id::text AS message_id, agent, person, channel, sender, recipient, subject, body, state, delivery, note,
-       attempts, next_attempt_at, drafted_at, decided_at, decided_by, finished_at
+       attempts, next_attempt_at, drafted_at, decided_at, decided_by, finished_at, provider_id
 FROM countersign.message_facts WHERE countersign.decides_for(agent_id)
 ORDER BY drafted_at DESC;
 

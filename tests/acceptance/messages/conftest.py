@@ -1,11 +1,13 @@
-"""A mail server and an SMS gateway on this machine, and the worker that delivers to them."""
+"""A mail server and an HTTP server, as SMS gateway or webhook, and the worker that delivers to them."""
 
 import email
 import email.policy
 import json
+import os
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -55,16 +57,18 @@ class MailServer:
 class _Posts(BaseHTTPRequestHandler):
     def do_POST(self):
         gateway = self.server
-        content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        gateway.posts.append({"path": self.path, "headers": self.headers} | content)
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        is_json = self.headers["Content-Type"] == "application/json"
+        content = json.loads(raw) if is_json else dict(parse_qsl(raw.decode(), strict_parsing=True))
+        gateway.posts.append({"path": self.path, "headers": self.headers, "raw": raw} | content)
         gateway.may_answer.wait(20)
-        status, headers = gateway.answers.pop(0) if gateway.answers else (200, {})
+        status, headers, *text = gateway.answers.pop(0) if gateway.answers else (200, {})
         if status:
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(f"You sent {self.headers['Authorization']}".encode())
+            self.wfile.write((text[0] if text else f"You sent {self.headers['Authorization']}").encode())
 
     def log_message(self, *arguments):
         pass
@@ -78,7 +82,7 @@ def mail():
 
 @pytest.fixture
 def gateway():
-    """`answers` holds the next statuses with their headers. A status of None hangs up."""
+    """`answers` holds the next statuses with their headers, and perhaps a text. A status of None hangs up."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Posts) as server:
         server.posts, server.answers, server.may_answer = [], [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}/send"
@@ -91,13 +95,14 @@ def gateway():
 
 @pytest.fixture(autouse=True)
 def no_real_providers(monkeypatch):
-    for name in ("SMTP_URL", "SMTP_PASSWORD", "SMS_URL", "SMS_TOKEN"):
-        monkeypatch.delenv(f"COUNTERSIGN_{name}", raising=False)
+    for name in list(os.environ):
+        if name.startswith(("COUNTERSIGN_SMTP_", "COUNTERSIGN_SMS_", "COUNTERSIGN_WEBHOOK_")):
+            monkeypatch.delenv(name)
 
 
 def work_once(db, *options, **environment):
     """Gives the events that the worker logged."""
-    command = ["worker", "--once", "--json", "--dsn", db.dsn, *options]
+    command = ["worker", "--once", "--json", "--dsn", db.managed.url if db.managed else db.dsn, *options]
     result = CliRunner().invoke(agentctl, command, env=environment, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return [json.loads(line) for line in result.stdout.splitlines()]

@@ -4,6 +4,7 @@ import base64
 import socket
 import ssl
 import subprocess
+from urllib.parse import parse_qsl
 
 import pytest
 from aiosmtpd.smtp import AuthResult
@@ -46,6 +47,10 @@ def test_each_answer_of_the_mail_server_has_its_outcome(db, mail, work):
         ("DATA", "554 spam", "failed"),
         ("DATA", "hang up", "unknown"),
         ("DATA", "gibberish", "unknown"),
+        ("DATA", "550 5.4.5 Daily user sending limit exceeded.", "queued"),
+        ("RCPT", "552 5.2.2 Mailbox full", "queued"),
+        ("DATA", "554 Message rejected: Daily message quota exceeded", "queued"),
+        ("DATA", "552 5.3.4 Message size exceeds fixed limit", "failed"),
     ]
     messages = [release(bot, f"{number}@example.com") for number in range(len(cases))]
     for number, (command, answer, _) in enumerate(cases):
@@ -55,7 +60,58 @@ def test_each_answer_of_the_mail_server_has_its_outcome(db, mail, work):
     make_due(db)
     work()
     assert [delivery(db, message) for message in messages] == [case[2].replace("queued", "sent") for case in cases]
-    assert sorted(received["To"] for received in mail.inbox) == [f"{number}@example.com" for number in (0, 1, 2, 5, 6)]
+    assert sorted(received["To"] for received in mail.inbox) == [
+        f"{number}@example.com" for number in (0, 1, 2, 5, 6, 7, 8, 9)
+    ]
+
+
+def test_the_providers_id_for_a_message_is_kept(db, mail, gateway, work):
+    bot = messenger(db)
+    answers = {
+        "250 2.0.0 Ok: queued as 4Bx9Tq1LmZz7": "4Bx9Tq1LmZz7",
+        "250 OK id=1tAbCd-000Xy7-2Q": "1tAbCd-000Xy7-2Q",
+        "250 Ok 0100018f2c7e-5d1a-000000": "0100018f2c7e-5d1a-000000",
+        "250 2.0.0 OK  1735280000 d9443c01a7336-219dc9cdd2asm1.12 - gsmtp": "d9443c01a7336-219dc9cdd2asm1.12",
+        "250 2.0.0 OK <a1@example.com> [Hostname=mx1.internal]": "a1@example.com",
+        "250 2.0.0 OK": None,
+    }
+    messages = [release(bot, f"{number}@example.com") for number in range(len(answers))] + [release(bot, PHONE)]
+    mail.answers |= {("DATA", f"{number}@example.com"): answer for number, answer in enumerate(answers)}
+    gateway.answers.append((200, {}, '{"id": 77}'))
+    work()
+    assert [bot.check_message(message)["provider_id"] for message in messages] == [*answers.values(), "77"]
+
+
+def test_twilio_is_spoken_to_in_its_own_way(db, gateway):
+    bot, account, service, body = messenger(db), "AC" + "1" * 32, "MG" + "2" * 32, "Grüße 🍵 & 1+1=2\nTo=+1"
+    url = gateway.url.replace("/send", f"/2010-04-01/Accounts/{account}/Messages.json")
+    cases = [
+        (201, '{"sid": "SM123", "status": "queued", "error_code": null}', "sent"),
+        (400, '{"code": 21610, "message": "Attempt to send to unsubscribed recipient", "status": 400}', "failed"),
+        (429, '{"code": 20429, "message": "Too Many Requests", "status": 429}', "queued"),
+        (500, "<html>", "unknown"),
+    ]
+    messages = [release(bot, PHONE, body) for _ in cases]
+    gateway.answers += [(status, {}, text) for status, text, _ in cases]
+    work_once(db, "--sms-url", url, "--sms-from", "+14155550100", COUNTERSIGN_SMS_TOKEN="s3cret")
+    assert [delivery(db, message) for message in messages] == [outcome for _, _, outcome in cases]
+    assert delivery(db, messages[0], "provider_id") == "SM123"
+    assert "opted out" in delivery(db, messages[1], "note")
+    make_due(db)
+    work_once(db, "--sms-url", url.replace("//", "//SK3:other@"), COUNTERSIGN_SMS_FROM=service)
+    for post, sender, login in (
+        (gateway.posts[0], {"From": "+14155550100"}, f"{account}:s3cret"),
+        (gateway.posts[-1], {"MessagingServiceSid": service}, "SK3:other"),
+    ):
+        assert dict(parse_qsl(post["raw"].decode())) == sender | {"To": PHONE, "Body": body}
+        assert post["headers"]["Authorization"] == f"Basic {base64.b64encode(login.encode()).decode()}"
+    for options, cause in [
+        ([url, "--sms-from", service], "auth token"),
+        ([url.replace("//", "//SK3:other@")], "needs a sender"),
+        ([gateway.url, "--sms-from", service], "not Twilio's"),
+    ]:
+        with pytest.raises(Problem, match=cause):
+            work_once(db, "--sms-url", *options)
 
 
 def test_each_answer_of_the_gateway_has_its_outcome(db, gateway, work):

@@ -108,3 +108,9 @@ def test_the_application_may_record_inbound_and_its_agents_may_not(db):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             session.record_inbound(ADA, "START")
     assert opted_out(db) == 1
+
+
+def test_an_sms_has_the_phone_networks_keywords_too(db):
+    for text in ("CANCEL", "End.", "quit please", "Revoke", "OPTOUT", "opt-out", "Opt out"):
+        assert [db.record_inbound(sender, text)["action"] for sender in (PHONE, ADA)] == ["stop", None], text
+    assert db.record_inbound(PHONE, "Cancel my order")["action"] is None

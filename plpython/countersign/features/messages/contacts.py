@@ -9,27 +9,17 @@ from email.utils import parseaddr
 from typing import TYPE_CHECKING, NamedTuple
 
 from countersign.calls.refusals import Refusal
+from countersign.features.addresses import ascii_domain, email_address
 
 if TYPE_CHECKING:
     from phonenumbers import PhoneNumber
 
-# No quoting, and none of % ! =? with which a mail system can be made to read one address as another.
-_ATOM = r"(?:(?!=\?)[A-Za-z0-9#$&'*+/=?^_`{|}~-])+"
-_LABEL = r"(?!-)[a-z0-9-]{1,63}(?<!-)"
-_ADDRESS = re.compile(rf"(?=.{{,254}}$){_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+")
 _NUMBER = re.compile(r"\(?\+?[\d ()./\u2010-\u2015\u2212-]+")
 
 
 class Contact(NamedTuple):
     address: str
     spellings: list[str]  # its own form first
-
-
-def email_address(text: str) -> str | None:
-    """One bare address, with its domain as DNS has it."""
-    local, _, domain = text.strip().rpartition("@")
-    address = f"{local}@{_ascii_domain(domain)}"
-    return address if _ADDRESS.fullmatch(address) else None
 
 
 def email_recipient(text: str) -> Contact:
@@ -92,19 +82,9 @@ def _plain(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf").strip()
 
 
-def _ascii_domain(domain: str) -> str:
-    domain = unicodedata.normalize("NFC", domain).lower()
-    try:
-        encoded = domain.encode("idna")
-        # The codec turns ß into ss, which is someone else's domain.
-        return encoded.decode() if encoded.decode("idna") == domain else domain
-    except UnicodeError:
-        return domain
-
-
 def _mailbox(address: str) -> str:
     local, _, domain = address.rpartition("@")
-    return f"{local.lower().partition('+')[0] or local.lower()}@{_ascii_domain(domain.rstrip('.'))}"
+    return f"{local.lower().partition('+')[0] or local.lower()}@{ascii_domain(domain.rstrip('.'))}"
 
 
 def _parse(text: str, region: str | None) -> "PhoneNumber | None":

@@ -33,7 +33,7 @@ _TOOLS = [
         tracking.check_message,
         Access(option="messages"),
         "See whether a message was released, and whether it has been sent.",
-        "`state`, `delivery`, `note`, `attempts`, `next_attempt_at`, `finished_at` and the message itself",
+        "`state`, `delivery`, `note`, `attempts`, `next_attempt_at`, `finished_at`, `provider_id` and the message",
         (_MESSAGE_ID,),
     ),
     Tool(

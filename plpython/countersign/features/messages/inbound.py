@@ -8,6 +8,8 @@ from countersign.calls.refusals import Refusal
 from countersign.features.messages import contacts
 
 _ACTIONS = {"stop": "stop", "stopall": "stop", "unsubscribe": "stop", "start": "start", "unstop": "start"}
+# Phone networks and regulators count these as well. In an email, "Cancel" is more likely about an order.
+_SMS_ACTIONS = _ACTIONS | dict.fromkeys(("cancel", "end", "quit", "revoke", "optout"), "stop")
 _COURTESIES = {"please", "pls", "me", "now", "all", "thanks", "thank", "you"}
 
 
@@ -16,17 +18,17 @@ def read(sender: bytes | None, body: bytes | None, region: str | None) -> str:
         spellings = contacts.sender_spellings((sender or b"").decode(errors="replace"), region)
     except Refusal as refusal:
         return json.dumps(refusal.reply())
-    action = _action((body or b"").decode(errors="replace"))
+    action = _action((body or b"").decode(errors="replace"), _ACTIONS if "@" in spellings[0] else _SMS_ACTIONS)
     return json.dumps({"ok": True, "action": action, "contact": spellings[0], "spellings": spellings})
 
 
-def _action(text: str) -> str | None:
+def _action(text: str, keywords: dict[str, str]) -> str | None:
     """The keyword must be all that the first line says: "stop by at noon" is none, and a reply quotes our own text."""
     folded = "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if not unicodedata.combining(c))
     for line in folded.splitlines():
         if line.lstrip().startswith(">"):
             continue
-        if words := set(re.findall(r"[^\W_]+", line)):
-            actions = {_ACTIONS.get(word) for word in words - _COURTESIES}
+        if words := set(re.findall(r"[^\W_]+", re.sub(r"\bopt\W+out\b", "optout", line))):
+            actions = {keywords.get(word) for word in words - _COURTESIES}
             return actions.pop() if len(actions) == 1 else None
     return None

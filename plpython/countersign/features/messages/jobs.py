@@ -15,7 +15,7 @@ def claim_message(channels: list[str]) -> Reply: ...
 
 @entry_point
 def report_delivery(
-    message_id: str, attempt: int, outcome: str, note: str | None, retry_seconds: int | None
+    message_id: str, attempt: int, outcome: str, note: str | None, retry_seconds: int | None, provider_id: str | None
 ) -> Reply: ...
 
 

@@ -7,10 +7,10 @@ import msgspec
 
 from countersign.admin import roles
 from countersign.admin.scopes import Resolver
-from countersign.admin.state import AgentState, PolicyPart, State
+from countersign.admin.state import PolicyPart, State
 from countersign.admin.wanted import existing_roles, existing_time_zone
 from countersign.db.session import Session
-from countersign.features.messages import contacts
+from countersign.features.addresses import policy_address
 from countersign.policy.problems import AdminError, where
 from countersign.policy.schema import AddedKeys, Days, Section
 
@@ -57,7 +57,7 @@ def _extend(state: State, resolver: Resolver) -> None:
         # An agent's section can't lift the sandbox of the whole database.
         settings["sandbox"] = shared.get("sandbox", False) or own.get("sandbox", False)
         if "email" in section.messages:
-            settings["sender"] = _sender(agent)
+            settings["sender"] = policy_address(agent.email, "people", agent.person, "email") if agent.email else None
         agent.options |= {"messages": sorted(set(section.messages)), "messaging": settings}
 
 
@@ -71,16 +71,6 @@ def _enact(db: Session, state: State) -> list[str]:
         if channels and agent.write_mode == "none" and not (state.approvers or agent.approvers):
             warnings.append(f"The messages of {name} need an approver, and the policy names none.")
     return warnings
-
-
-def _sender(agent: AgentState) -> str | None:
-    address = contacts.email_address(agent.email or "")
-    if agent.email and not address:
-        raise AdminError(
-            f"{where('people', agent.person, 'email')} is not an address that email can be sent from.",
-            "Give one bare address, such as alice@example.com.",
-        )
-    return address
 
 
 def _checked(db: Session, settings: _OwnSettings, *path: str) -> dict[str, Any]:

@@ -1,0 +1,94 @@
+"""Puts a notice into words, once, for email and for every format of webhook."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from agentctl.database import Record
+from agentctl.dispatcher.defusing import defused
+from agentctl.review import outline
+
+_LISTED_TOTALS = 10
+_TEXT_CHARACTERS = 500
+_KINDS = {"write": "change", "publish": "saved query"}
+_DECISIONS = {
+    "cancelled": "was withdrawn",
+    "expired": "expired undecided",
+    "failed": "failed",
+    "rejected": "was rejected",
+}
+
+
+class Notice(NamedTuple):
+    """Whatever an agent may have chosen is defused here, and none of it is in the title."""
+
+    title: str
+    facts: dict[str, str]
+    action: str  # what the link is for
+    link: str
+    event: Record  # the same for a program
+
+    def as_text(self) -> str:
+        facts = (f"{label}: {value}" for label, value in self.facts.items())
+        return "\n".join([f"{self.title}.", "", *facts, "", f"{self.action}: {self.link}", ""])
+
+
+def notice_of(content: Record) -> Notice:
+    """`content` is what notice_content gives in SQL."""
+    event, agent, link = content["event"], content["agent"], content["review_url"]
+    data: Record = {name: content[name] for name in ("database", "agent", "person")}
+    if proposal := content["proposal"]:
+        data |= _defused_proposal(proposal, content["agents_schemas"])
+        title, facts = _proposal_title(event, data), _proposal_facts(event, data)
+        action, link = "Look at it" if event == "decided" else "Review it", f"{link}/proposals/{data['pending_id']}"
+    elif alert := content["alert"]:
+        data |= alert | {"message": _short(defused(alert["message"]))}
+        title, facts = f"{agent} set off the alert {alert['rule']}", {"What happened": data["message"]}
+        action, link = "See its calls", f"{link}/usage"
+    else:
+        title, facts, action, link = "This is a test of Countersign's notices", {}, "Open the review page", f"{link}/"
+    if agent:
+        facts["Agent"] = f"{agent}, for {content['person']}"
+    facts["Database"] = content["database"]
+    kind = f"proposal.{event}" if proposal else {"alert": "alert.raised", "test": "notice.test"}[event]
+    for_program = {"type": kind, "timestamp": content["happened_at"], "data": data | {"url": link}}
+    return Notice(title, facts, action, link, for_program)
+
+
+def _defused_proposal(proposal: Record, agents_schemas: list[str | None]) -> Record:
+    """An agent writes the summary, and it names the tables in its own schema, where sales.zip would be a link."""
+    totals, summary = proposal["totals"], proposal["summary"]
+    tables = [total["table"] for total in totals or [] if total["table"].partition(".")[0] not in agents_schemas]
+    return proposal | {
+        "summary": summary and _short(defused(summary, tables)),
+        "totals": totals and [total | {"table": defused(total["table"], tables)} for total in totals],
+    }
+
+
+def _proposal_title(event: str, proposal: Record) -> str:
+    kind = _KINDS.get(proposal["kind"]) or proposal["kind"]
+    subject = f"{'An' if kind[0] in 'aeiou' else 'A'} {kind} from {proposal['agent']}"
+    if event != "decided":
+        return f"{subject} {'waits for approval' if event == 'waiting' else 'is about to expire'}"
+    return f"{subject} {_DECISIONS.get(proposal['state'], 'was approved')}"
+
+
+def _proposal_facts(event: str, proposal: Record) -> dict[str, str]:
+    facts = {"The agent's summary": proposal["summary"] and f"\u201c{proposal['summary']}\u201d"}
+    if counts := proposal["row_counts"]:
+        saved = (f"{outline.counted(count)} {verb}" for verb, count in counts.items() if count)
+        facts["Saved"] = ", ".join(saved) or "no rows"
+    elif totals := proposal["totals"]:
+        more = f"; and {len(totals) - _LISTED_TOTALS} more" if len(totals) > _LISTED_TOTALS else ""
+        facts["Totals"] = outline.totals({"statements": totals[:_LISTED_TOTALS], "cascades": []}) + more
+    elif totals is None and event != "decided":
+        facts["Totals"] = "not known until an approver asks for the dry run"
+    facts["Rules"] = ", ".join(proposal["rules"])
+    if event == "decided":
+        facts["By"] = proposal["decided_by"]
+    else:
+        facts["Expires"] = f"{datetime.fromisoformat(proposal['expires_at']):%Y-%m-%d %H:%M} UTC"
+    return {label: value for label, value in facts.items() if value}
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _TEXT_CHARACTERS else f"{text[:_TEXT_CHARACTERS]} …"

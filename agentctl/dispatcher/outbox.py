@@ -1,0 +1,66 @@
+"""The dispatcher's job for what Countersign itself sends. Each turn it has new notices queued, and sends one item."""
+
+from typing import NamedTuple
+
+from agentctl.database import Record
+from agentctl.dispatcher import webhooks
+from agentctl.dispatcher.desks import Desk
+from agentctl.dispatcher.jobs import Log, Sending
+from agentctl.dispatcher.notices import notice_of
+from agentctl.dispatcher.sending import Message, Outcome, Transport
+
+_WEBHOOK = "webhook:"  # and its name, as a route
+
+
+class Outlets(NamedTuple):
+    """All that this dispatcher has an address for."""
+
+    transports: dict[str, Transport]  # by channel
+    webhooks: dict[str, webhooks.Webhook]  # by name
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.transports, *(_WEBHOOK + name for name in self.webhooks)]
+
+
+class Outbox(Sending):
+    def __init__(self, outlets: Outlets, log: Log) -> None:
+        super().__init__(log, "report_outbox_item")
+        self._outlets = outlets
+        self._lacking: dict[str, str] = {}  # what each route of the policy still needs here
+
+    def __call__(self, desk: Desk) -> bool:
+        self.report(desk)
+        self._note_lacking(desk.perform("prepare_notices")["routes"])
+        routes = [route for route in self._outlets.names if route not in self._lacking]
+        item = desk.perform("claim_outbox_item", routes=routes)["item"]
+        if item is None:
+            return False
+        which = {"item_id": item["item_id"], "attempt": item["attempt"]}
+        to = item["recipient"] or item["route"]
+        self._conclude(desk, item["source"], which, self._send(item), topic=item["topic"], to=to)
+        return True
+
+    def _note_lacking(self, formats: dict[str, str]) -> None:
+        """Says so once. Another dispatcher may well have the address."""
+        lacking = {route: need for route, form in formats.items() if (need := self._need(route, form))}
+        for route, need in lacking.items() - self._lacking.items():
+            self._log("no address", {"route": route, "reason": f"its notices stay queued: give {need}"})
+        self._lacking = lacking
+
+    def _need(self, route: str, form: str) -> str | None:
+        name = route.removeprefix(_WEBHOOK)
+        if route not in self._outlets.names:
+            return "--smtp-url" if route == "email" else f"${webhooks.variable(name, 'URL')}"
+        if form == "json" and not self._outlets.webhooks[name].can_sign:
+            return f"${webhooks.variable(name, 'SECRET')}"
+        return None
+
+    def _send(self, item: Record) -> Outcome:
+        content = item["content"]
+        notice = notice_of(content)
+        if item["route"] != "email":
+            webhook = self._outlets.webhooks[item["route"].removeprefix(_WEBHOOK)]
+            return webhook.send(item["item_id"], content["format"], notice)
+        envelope = item["item_id"], item["attempt"], "email", content["sender"], item["recipient"]
+        return self._outlets.transports["email"].send(Message(*envelope, notice.title, notice.as_text(), True))
