@@ -15,20 +15,22 @@ DECLARE
     why text;
 BEGIN
     SELECT bar.outcome, bar.why INTO outcome, why
-    FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id, LATERAL (VALUES
+    FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id,
+         coalesce(d.content, p.payload) AS message, LATERAL (VALUES
         (1, p.payload IS NULL, 'cancelled', 'Its text was erased.'),
         (2, a.retired_at IS NOT NULL, 'cancelled', 'The agent was removed from the policy.'),
         (3, a.key_revoked_at IS NOT NULL, 'cancelled', 'The agent''s key was revoked.'),
         (4, (a.options->'messages' ? d.channel) IS NOT TRUE, 'cancelled', 'The policy withdrew the channel.'),
-        (5, d.channel = 'email' AND a.options->'messaging'->>'sender' IS DISTINCT FROM p.payload->>'sender',
+        (4, d.number IS NOT NULL AND NOT a.options ? 'mailings', 'cancelled', 'The policy withdrew mailings.'),
+        (5, d.channel = 'email' AND a.options->'messaging'->>'sender' IS DISTINCT FROM message->>'sender',
             'cancelled', 'The person''s address changed.'),
         (6, (a.options->'messaging'->'sandbox')::boolean, 'sandboxed', 'The sandbox was on.'),
-        (7, EXISTS (SELECT FROM countersign_private.opt_outs_of(p.payload->'spellings')),
+        (7, EXISTS (SELECT FROM countersign_private.opt_outs_of(message->'spellings')),
             'skipped', 'The recipient has opted out.'),
         (8, d.released_at <= clock_timestamp() - interval '48 hours',
             'failed', concat_ws(' ', 'It could not be sent within 48 hours.', d.note))
     ) AS bar (rank, holds, outcome, why)
-    WHERE p.id = d.message_id AND bar.holds ORDER BY bar.rank LIMIT 1;
+    WHERE p.id = d.proposal_id AND bar.holds ORDER BY bar.rank LIMIT 1;
     IF outcome IS NOT NULL THEN
         PERFORM countersign_private.end_delivery(d.message_id, outcome, why);
     END IF;
@@ -54,19 +56,25 @@ CREATE OR REPLACE FUNCTION countersign_private.cancel_erased_message() RETURNS t
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM countersign_private.stop_if_barred(d) FROM (
-        SELECT q FROM countersign.deliveries q WHERE message_id = NEW.id AND state = 'queued' FOR UPDATE) AS queued (d);
+        SELECT q FROM countersign.deliveries q WHERE proposal_id = NEW.id AND state = 'queued' FOR UPDATE) AS queued (d);
+    UPDATE countersign.deliveries SET content = NULL WHERE proposal_id = NEW.id AND content IS NOT NULL;
     RETURN NULL;
 END $$;
 CREATE OR REPLACE TRIGGER cancel_erased_message AFTER UPDATE OF payload ON countersign.proposals
-FOR EACH ROW WHEN (NEW.kind = 'message' AND NEW.payload IS NULL)
+FOR EACH ROW WHEN (NEW.kind IN ('message', 'mailing') AND NEW.payload IS NULL)
 EXECUTE FUNCTION countersign_private.cancel_erased_message();
 
 CREATE OR REPLACE FUNCTION countersign_private.give_up_on_silent_dispatchers() RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT count(countersign_private.end_delivery(message_id, 'unknown', 'The worker that took it never reported back.'))
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ended bigint;
+BEGIN
+    PERFORM countersign_private.end_delivery(message_id, 'unknown', 'The worker that took it never reported back.')
     FROM (SELECT message_id FROM countersign.deliveries WHERE state = 'sending' AND due_at <= now()
-          FOR UPDATE SKIP LOCKED) AS silent
-$$;
+          FOR UPDATE SKIP LOCKED) AS silent;
+    GET DIAGNOSTICS ended = ROW_COUNT;
+    RETURN ended;
+END $$;
 
 CREATE OR REPLACE FUNCTION countersign.claim_message(channels text[]) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -99,9 +107,9 @@ BEGIN
     UPDATE countersign.deliveries
     SET state = 'sending', attempts = attempts + 1, due_at = countersign_private.begin_claim(), note = NULL
     WHERE message_id = d.message_id;
-    RETURN (SELECT jsonb_build_object('ok', true, 'message', payload - 'spellings'
-                                      || jsonb_build_object('message_id', id, 'attempt', d.attempts + 1))
-            FROM countersign.proposals WHERE id = d.message_id);
+    RETURN (SELECT jsonb_build_object('ok', true, 'message', coalesce(d.content, payload) - 'spellings'
+                                      || jsonb_build_object('message_id', d.message_id, 'attempt', d.attempts + 1))
+            FROM countersign.proposals WHERE id = d.proposal_id);
 END $$;
 COMMENT ON FUNCTION countersign.claim_message IS
     'Takes the next message that may go. Commit before sending it, then call report_delivery.';
@@ -145,9 +153,9 @@ BEGIN
     FOR queued IN SELECT * FROM countersign.deliveries WHERE state = 'queued' FOR UPDATE SKIP LOCKED LOOP
         ended := ended + countersign_private.stop_if_barred(queued)::integer;
     END LOOP;
-    UPDATE countersign.proposals p SET payload = NULL, summary = '(erased)'
-    WHERE kind = 'message' AND payload IS NOT NULL AND decided_at < keep_from
-      AND NOT EXISTS (SELECT FROM countersign.deliveries d WHERE d.message_id = p.id AND d.due_at IS NOT NULL);
+    UPDATE countersign.proposals p SET payload = NULL, sql = NULL, summary = '(erased)'
+    WHERE kind IN ('message', 'mailing') AND payload IS NOT NULL AND decided_at < keep_from
+      AND NOT EXISTS (SELECT FROM countersign.deliveries d WHERE d.proposal_id = p.id AND d.due_at IS NOT NULL);
     GET DIAGNOSTICS erased = ROW_COUNT;
     RETURN jsonb_build_object('messages_ended', ended, 'messages_erased', erased);
 END $$;
@@ -156,5 +164,5 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.forget_delivery(wanted text) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE countersign.deliveries SET note = '(forgotten)'
-    WHERE message_id::text = wanted AND state IN ('failed', 'unknown') RETURNING 'message'
+    WHERE proposal_id::text = wanted AND state IN ('failed', 'unknown') RETURNING 'message'
 $$;

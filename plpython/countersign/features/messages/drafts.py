@@ -13,15 +13,15 @@ from countersign.proposals import decide, queue
 from countersign.proposals.propose import propose
 from countersign.proposals.queue import Proposal
 
+EMAIL_CHARACTERS = 50_000
+SUBJECT_CHARACTERS = 250
 _SMS_CHARACTERS = 1600
 
 
 def draft_message(call: Call, channel: str, recipient: str, body: str, subject: str | None) -> Reply:
-    channel, subject = channel.strip().lower(), (subject or "").strip() or None
-    if channel not in _READERS:
-        raise Refusal("invalid_argument", "channel must be email or sms.", "Give one of those two words.")
-    kind.require_channel(call.agent, channel)
-    message = _READERS[channel](call, recipient, body, subject)
+    channel, sender, subject = heading(call, channel, subject)
+    message = Message(channel, sender, *contact(call, channel, recipient), subject, body)
+    check_text(message)
     summary = f"{'Email' if channel == 'email' else 'SMS'} to {message.recipient}" + (f": {subject}" if subject else "")
     reply = propose(kind.Sending(call, Proposal(kind.Sending.name, summary, payload=msgspec.to_builtins(message))))
     return reply | {
@@ -44,7 +44,16 @@ def with_channels(call: Call, listing: Reply) -> list[Reply]:
     return [listing]
 
 
-def _email(call: Call, recipient: str, body: str, subject: str | None) -> Message:
+def heading(call: Call, channel: str, subject: str | None) -> tuple[str, str | None, str | None]:
+    """The channel, the sender and the subject, if the agent may send so."""
+    channel, subject = channel.strip().lower(), (subject or "").strip() or None
+    if channel not in ("email", "sms"):
+        raise Refusal("invalid_argument", "channel must be email or sms.", "Give one of those two words.")
+    kind.require_channel(call.agent, channel)
+    if channel == "sms":
+        if subject:
+            raise Refusal("invalid_argument", "An SMS has no subject.", "Leave it out, or put it in the body.")
+        return channel, None, None
     sender = call.agent.options["messaging"]["sender"]
     if sender is None:
         raise Refusal(
@@ -52,22 +61,26 @@ def _email(call: Call, recipient: str, body: str, subject: str | None) -> Messag
             f"Email goes only from {call.agent.person}'s own address, and the policy gives none.",
             "The administrator must add it under [people].",
         )
-    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in subject or ""):
+    return channel, sender, subject
+
+
+def contact(call: Call, channel: str, recipient: str) -> contacts.Contact:
+    if channel == "email":
+        return contacts.email_recipient(recipient)
+    return contacts.phone_recipient(recipient, call.standing.options.get("messaging", {}).get("phone_region"))
+
+
+def check_text(message: Message) -> None:
+    subject = message.subject or ""
+    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in subject):
         raise Refusal("invalid_argument", "subject holds a line break or a control character.", "Keep it to one line.")
-    return Message("email", sender, *contacts.email_recipient(recipient), subject, body)
-
-
-def _sms(call: Call, recipient: str, body: str, subject: str | None) -> Message:
-    if subject:
-        raise Refusal("invalid_argument", "An SMS has no subject.", "Leave it out, or put it in the body.")
-    if len(body) > _SMS_CHARACTERS:
-        raise Refusal(
-            "invalid_argument",
-            f"body has {len(body):,} characters, and the limit for an SMS is {_SMS_CHARACTERS:,}.",
-            "Shorten it.",
-        )
-    region = call.standing.options.get("messaging", {}).get("phone_region")
-    return Message("sms", None, *contacts.phone_recipient(recipient, region), None, body)
-
-
-_READERS = {"email": _email, "sms": _sms}
+    if not message.body.strip():
+        raise Refusal("invalid_argument", "body is empty.", "Give it some text.")
+    noun, most = ("an SMS", _SMS_CHARACTERS) if message.channel == "sms" else ("an email", EMAIL_CHARACTERS)
+    for name, text, limit in (("body", message.body, most), ("subject", subject, SUBJECT_CHARACTERS)):
+        if len(text) > limit:
+            raise Refusal(
+                "invalid_argument",
+                f"{name} has {len(text):,} characters, and the limit for {noun} is {limit:,}.",
+                "Shorten it.",
+            )

@@ -13,6 +13,7 @@ from countersign.proposals.kind import Kind, Result
 from countersign.proposals.previews import Preview, Terms
 
 SENDS = Limit("sends_per_hour", 20, 0, 10**9, "Messages that one agent releases.", per_agent=True)
+NO_UNDO = "A message that has been sent can't be taken back."
 
 
 class Message(msgspec.Struct):
@@ -48,6 +49,22 @@ def require_channel(agent: Agent, channel: str) -> None:
         )
 
 
+def caveats(sandbox: bool, held_until: str | None) -> list[dict[str, str]]:
+    if sandbox:
+        return [previews.warning("sandbox", "The sandbox is on, so it will never be delivered.")]
+    return [previews.warning("quiet_hours", f"Quiet hours hold it until {held_until}.")] if held_until else []
+
+
+def outlook(sandbox: bool, held_until: str | None, tool: str) -> Reply:
+    """For the reply of a release. `tool` is the one that follows it from there."""
+    said = next((caveat["message"] for caveat in caveats(sandbox, held_until)), "It is queued.")
+    return {
+        "sandbox": sandbox,
+        "held_until": None if sandbox else held_until,
+        "next": f"{said} {tool} tells what becomes of it.",
+    }
+
+
 class Sending(Kind):
     name = "message"
     needs = Needs(("messages",), (SENDS,))
@@ -69,20 +86,13 @@ class Sending(Kind):
         labels = ("Channel", "From", "To", "Subject", "Text")
         values = (message.channel, message.sender, message.recipient, message.subject, message.body)
         details: dict[str, str | None] = {label: value for label, value in zip(labels, values, strict=True) if value}
-        preview = previews.described(details, self._fingerprint, "A message that has been sent can't be taken back.")
-        preview.shown["warnings"] += self._caveats(self._held_until())
+        preview = previews.described(details, self._fingerprint, NO_UNDO)
+        preview.shown["warnings"] += caveats(self._sandbox, self._held_until())
         return preview
 
     def apply(self, terms: Terms) -> Result:
-        held_until = self._held_until()
-        outlook = next((caveat["message"] for caveat in self._caveats(held_until)), "It is queued.")
-        reply = {
-            "message_id": self.proposal.id,
-            "row_count": 0,
-            "sandbox": self._sandbox,
-            "held_until": None if self._sandbox else held_until,
-            "next": f"{outlook} check_message tells what becomes of it.",
-        }
+        reply = {"message_id": self.proposal.id, "row_count": 0}
+        reply |= outlook(self._sandbox, self._held_until(), "check_message")
         return Result(self._fingerprint, reply, [release_message(self.proposal.id, self._sandbox)])
 
     def _held_until(self) -> str | None:
@@ -96,8 +106,3 @@ class Sending(Kind):
                 opted_out=True,
             )
         return recipient.held_until
-
-    def _caveats(self, held_until: str | None) -> list[dict[str, str]]:
-        if self._sandbox:
-            return [previews.warning("sandbox", "The sandbox is on, so it will never be delivered.")]
-        return [previews.warning("quiet_hours", f"Quiet hours hold it until {held_until}.")] if held_until else []

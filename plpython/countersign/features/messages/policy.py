@@ -1,4 +1,4 @@
-"""The policy's keys for messages: an agent's `messages`, and the `messaging` sections."""
+"""The policy's keys for messages: an agent's `messages` and `mailings`, and the `messaging` sections."""
 
 import re
 from typing import Any, Literal
@@ -35,6 +35,7 @@ class _Keys(Section, frozen=True):
 
 class _AgentKeys(Section, frozen=True):
     messages: list[Literal["email", "sms"]] = []
+    mailings: bool = False
     messaging: _OwnSettings = _OwnSettings()
 
 
@@ -47,6 +48,10 @@ def _extend(state: State, resolver: Resolver) -> None:
     for name, agent in state.agents.items():
         section = resolver.policy.agents[name].part(_AgentKeys)
         own = _checked(resolver.db, section.messaging, "agents", name, "messaging")
+        if section.mailings:
+            if not section.messages:
+                raise AdminError(f"{where('agents', name, 'mailings')} needs a channel.", 'Add messages = ["email"].')
+            agent.options["mailings"] = True
         if not section.messages:
             continue
         settings = {key: shared[key] for key in _OwnSettings.__struct_fields__ if key in shared} | own
@@ -68,7 +73,8 @@ def _enact(db: Session, state: State) -> list[str]:
         channels = agent.options.get("messages", [])
         if "email" in channels and not agent.email:
             warnings.append(f"{name} can't draft email until {where('people', agent.person, 'email')} is set.")
-        if channels and agent.write_mode == "none" and not (state.approvers or agent.approvers):
+        needs_approver = agent.write_mode == "none" or "mailings" in agent.options
+        if channels and needs_approver and not (state.approvers or agent.approvers):
             warnings.append(f"The messages of {name} need an approver, and the policy names none.")
     return warnings
 
