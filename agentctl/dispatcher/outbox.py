@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from agentctl.database import Record
-from agentctl.dispatcher import webhooks
+from agentctl.dispatcher import results, webhooks
 from agentctl.dispatcher.desks import Desk
 from agentctl.dispatcher.jobs import Log, Sending
 from agentctl.dispatcher.notices import notice_of
@@ -58,9 +58,13 @@ class Outbox(Sending):
 
     def _send(self, item: Record) -> Outcome:
         content = item["content"]
-        notice = notice_of(content)
         if item["route"] != "email":
             webhook = self._outlets.webhooks[item["route"].removeprefix(_WEBHOOK)]
-            return webhook.send(item["item_id"], content["format"], notice)
+            return webhook.send(item["item_id"], content["format"], notice_of(content))
         envelope = item["item_id"], item["attempt"], "email", content["sender"], item["recipient"]
-        return self._outlets.transports["email"].send(Message(*envelope, notice.title, notice.as_text(), True))
+        if item["source"] == "result":
+            subject, text, attachment = results.as_email(content)
+        else:
+            notice = notice_of(content)
+            subject, text, attachment = notice.title, notice.as_text(), None
+        return self._outlets.transports["email"].send(Message(*envelope, subject, text, True, attachment))

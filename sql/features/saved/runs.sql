@@ -3,14 +3,21 @@
 -- Null if that due time has had its run.
 CREATE OR REPLACE FUNCTION countersign_private.record_run(
     query jsonb, revision bigint, statement text, due timestamptz, tables_read jsonb, answer jsonb, refusal jsonb
-) RETURNS uuid LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS uuid LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run countersign.query_run_records;
+BEGIN
     INSERT INTO countersign.query_run_records
         (query_id, agent_id, agent_revision, name, kind, version, purpose, sql, due_at, reads, result, bytes, error)
     VALUES ((query->>'id')::bigint, (query->>'agent_id')::bigint, revision, query->>'name', query->'published'->>'kind',
             (query->>'published_version')::integer, query->'published'->>'purpose', statement, due, tables_read, answer,
             coalesce(octet_length(answer::text), 0), refusal)
-    ON CONFLICT (query_id, due_at) DO NOTHING RETURNING id
-$$;
+    ON CONFLICT (query_id, due_at) DO NOTHING RETURNING * INTO run;
+    IF FOUND AND query->'published' ? 'deliver_to' THEN
+        PERFORM countersign_private.queue_result(run, query->'published'->>'deliver_to');
+    END IF;
+    RETURN run.id;
+END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.kept_bytes(agent bigint) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -125,7 +132,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM countersign.query_definitions
     WHERE agent_id IN (SELECT id FROM countersign.agents WHERE retired_at IS NOT NULL);
     WITH gone AS (DELETE FROM countersign.query_run_records WHERE expires_at <= now() RETURNING 1)
-    SELECT jsonb_build_object('query_runs_deleted', count(*)) FROM gone;
+    SELECT jsonb_build_object('query_runs_deleted', count(*), 'results_deleted', countersign_private.tidy_outbox('result'))
+    FROM gone;
 $$;
 
 CREATE OR REPLACE VIEW countersign.query_runs WITH (security_invoker) AS

@@ -7,6 +7,7 @@ from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.db.commands import BEGIN, entry_point
 from countersign.db.names import did_you_mean
+from countersign.features.addresses import email_address
 from countersign.features.saved import parameters, pipeline, store
 from countersign.features.saved import schedule as cron
 from countersign.features.saved.policy import KINDS
@@ -31,6 +32,7 @@ def save_query(
     schedule: str | None,
     time_zone: str | None,
     target_table: str | None,
+    deliver: bool,
 ) -> Reply:
     if not parameters.NAME.fullmatch(name) or name in call.registry.tools:
         raise _invalid(
@@ -43,6 +45,8 @@ def save_query(
     schedule, time_zone = cron.checked(schedule, time_zone) if schedule else (None, None)
     target = pipeline.target(call, target_table).name if target_table else None
     definition = Definition(kind, purpose, sql, declared or "{}", schedule, time_zone, target)
+    if deliver:
+        definition.deliver_to = _own_address(call, kind)
     columns, _ = check(call, definition)
     with call.worker.transaction(BEGIN):
         if not call.ask(save_draft(call.agent.id, name, definition, MOST_QUERIES)):
@@ -61,13 +65,28 @@ def _check_form(kind: str, scheduled: bool, zoned: bool, targeted: bool) -> None
     if kind == "automation" and not scheduled:
         raise _invalid("An automation needs a schedule.", "Give one, as in 0 7 * * mon-fri.")
     if kind == "report" and scheduled:
-        raise _invalid("A report has no schedule.", "Save it with kind => 'automation'.")
+        raise _invalid(
+            "A report has no schedule.",
+            "Save it with kind => 'automation'. With deliver => true, your person gets each result.",
+        )
     if zoned and not scheduled:
         raise _invalid("A time_zone belongs to a schedule.", "Give a schedule, or leave it out.")
     if kind == "pipeline" and not targeted:
         raise _invalid("A pipeline needs a target_table.", "Name a table that you built with propose_build.")
     if kind != "pipeline" and targeted:
         raise _invalid("Only a pipeline writes to a table.", "Save it with kind => 'pipeline'.")
+
+
+def _own_address(call: Call, kind: str) -> str:
+    if kind != "automation":
+        raise _invalid("Only an automation is delivered.", "Save it with kind => 'automation' and a schedule.")
+    if not call.agent.email or email_address(call.agent.email) != call.agent.email:
+        raise Refusal(
+            "not_permitted",
+            f"A result goes only to {call.agent.person}'s own address, and the policy gives no usable one.",
+            "The administrator must add it under [people], bare and with its domain in lower-case ASCII.",
+        )
+    return call.agent.email
 
 
 def check(call: Call, definition: Definition) -> tuple[list[str], list[str]]:

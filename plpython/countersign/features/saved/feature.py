@@ -40,6 +40,7 @@ _TOOLS = [
             Argument("schedule", "Five cron fields, as in 0 7 * * mon-fri.", default="NULL", characters=200),
             Argument("time_zone", "The schedule's time zone, as in Europe/Paris. Else UTC.", "text", "NULL", 100),
             Argument("target_table", "The table that a pipeline refreshes.", default="NULL", characters=300),
+            Argument("deliver", "Email each result of an automation to your person.", "boolean", "false"),
         ),
     ),
     Tool(

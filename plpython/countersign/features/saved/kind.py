@@ -87,6 +87,7 @@ def _details(call: Call, request: _Request) -> dict[str, str | None]:
         "Columns": ", ".join(columns),
         "Refreshes": definition.target_table,
         "Schedule": definition.schedule and schedule.describe(definition.schedule, definition.time_zone or "UTC"),
+        "Delivered": definition.deliver_to and f"Each result is emailed to {definition.deliver_to}.",
         "Switch": definition.schedule and ("Stays on" if _stays_on(query, definition) else "Off until resumed"),
         f"Replaces version {query.published_version}": query.published and query.published.sql,
     }

@@ -9,7 +9,7 @@ from countersign.db.commands import entry_point
 from countersign.db.names import did_you_mean
 
 
-class Definition(msgspec.Struct):
+class Definition(msgspec.Struct, omit_defaults=True):
     kind: str
     purpose: str
     sql: str
@@ -17,6 +17,7 @@ class Definition(msgspec.Struct):
     schedule: str | None
     time_zone: str | None
     target_table: str | None
+    deliver_to: str | None = None  # the person's address, as it was when this was saved
 
 
 class Query(msgspec.Struct):
