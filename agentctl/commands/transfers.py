@@ -11,8 +11,8 @@ from agentctl import database, output
 from agentctl.database import Connection, Problem
 from agentctl.options import calling_tools, json_option
 from agentctl.transfers import saving, sources
+from countersign.features.imports.problems import CORRECT_THEM, counted
 from countersign.features.imports.problems import Problem as LineProblem
-from countersign.features.imports.problems import counted
 
 # The database's messages name the arguments of import_records. At the command line, they are these options.
 _OPTIONS = {
@@ -20,6 +20,7 @@ _OPTIONS = {
     "date_order": "--date-order",
     "decimal_mark": "--decimal-mark",
     "column_map": "--map",
+    "update_only": "--update-only",
 }
 
 
@@ -29,6 +30,7 @@ _OPTIONS = {
 @click.option("--table", help="The table to import into. Connect as an agent.")
 @click.option("--key", "keys", multiple=True, metavar="COLUMN", help="Match rows on this column. Can be repeated.")
 @click.option("--add-all", is_flag=True, help="Match nothing, and add every row.")
+@click.option("--update-only", is_flag=True, help="Add no row, and skip the lines that match none.")
 @click.option("--map", "maps", multiple=True, metavar="HEADING=COLUMN", help="With no COLUMN, leaves the heading out.")
 @click.option("--sheet", help="The sheet's name or number, if a workbook has several.")
 @click.option("--encoding", help="A text file's encoding, if not UTF-8.")
@@ -45,6 +47,7 @@ def import_(
     table: str | None,
     keys: tuple[str, ...],
     add_all: bool,
+    update_only: bool,
     maps: tuple[str, ...],
     sheet: str | None,
     encoding: str | None,
@@ -57,10 +60,11 @@ def import_(
     as_json: bool,
 ) -> None:
     """Import a CSV, tab-separated, xlsx or xls FILE: preview it, then confirm. Or store it for an agent to import."""
-    if bool(table) == bool(store_for) or (name and table) or (store_for and (keys or add_all or maps or summary)):
+    has_table_options = keys or add_all or update_only or maps or summary
+    if bool(table) == bool(store_for) or (name and table) or (store_for and has_table_options):
         raise click.UsageError("Give either --table with its options, or --store-for and perhaps --name.")
-    if keys and add_all:
-        raise click.UsageError("Give --key or --add-all, not both.")
+    if add_all and (keys or update_only):
+        raise click.UsageError("--add-all goes with neither --key nor --update-only.")
     if not all("=" in pair for pair in maps):
         raise click.UsageError("Write --map as HEADING=COLUMN, or as HEADING= to leave it out.")
     source, name = sources.read(file, sheet, encoding, decimal_mark), name or Path(getattr(file, "name", "-")).name
@@ -78,7 +82,7 @@ def import_(
         key_columns=list(keys) if keys or add_all else None,
         column_map={pair.rpartition("=")[0]: pair.rpartition("=")[2] or None for pair in maps},
         summary=summary or f"From the file {name}.",
-        **given,
+        **given | ({"update_only": True} if update_only else {}),
     )
     if not reply["ok"]:
         raise _explained(reply, source.is_sheet)
@@ -97,7 +101,7 @@ def _explained(reply: dict[str, Any], is_sheet: bool) -> Problem:
         listed = [output.inert(p.describe(f"Row {p.row}" if is_sheet else f"Line {p.line}")) for p in lines]
         if more := error["problem_count"] - len(listed):
             listed.append(f"And {more:,} more.")
-        return Problem("\n".join([message.partition("\n")[0], *listed]), None, reply)
+        return Problem("\n".join([message.partition("\n")[0], *listed]), hint.removesuffix(CORRECT_THEM).strip(), reply)
     return Problem(f"{_with_options(message)} [{error['code']}]", _with_options(hint), reply)
 
 
@@ -115,6 +119,10 @@ def _show(reply: dict[str, Any]) -> None:
     if reply["preview_id"] and reply["row_count"]:
         for part in terminal.preview(reply):
             console.print(part)
+    else:
+        for warning in reply["warnings"]:
+            if warning["code"] == "import_note":
+                console.print(terminal.words(f"Warning: {warning['message']}"))
 
 
 def _decide(connection: Connection, reply: dict[str, Any], yes: bool, may_ask: bool) -> str:
@@ -123,7 +131,7 @@ def _decide(connection: Connection, reply: dict[str, Any], yes: bool, may_ask: b
         pending = {"pending_id": reply["pending_id"]}
         if not (reply["added"] or reply["updated"]):
             reply |= database.call_or_raise(connection, "cancel_proposal", **pending)
-            return "The table already holds these rows."
+            return "No row would change." if reply.get("skipped") else "The table already holds these rows."
         if reply["needs_approver"]:
             return f"Proposal {reply['pending_id']} waits for an approver."
         if not yes and not may_ask:

@@ -68,7 +68,8 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> Non
 def _value(text: str, kind: str) -> str | float | bool | datetime:
     """What a cell can't hold exactly stays text."""
     if kind == "number" and text and (exact := Decimal(text)).is_finite():
-        return float(text) if Decimal(f"{float(text):.15g}") == exact else text
+        # A number of more than 15 digits would be taken for one that the spreadsheet has shortened.
+        return float(text) if Decimal(f"{float(text):.15g}") == exact and exact.adjusted() < 15 else text
     if kind == "boolean" and text:
         return text == "true"
     if kind in _DATE_FORMATS:

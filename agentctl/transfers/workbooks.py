@@ -1,7 +1,8 @@
 """Turns one sheet of a workbook into the CSV text that `agentctl import` sends, with a record for each of its rows."""
 
-import csv
+import contextlib
 import io
+import re
 import warnings
 import zipfile
 from datetime import timedelta
@@ -11,16 +12,20 @@ from typing import Any
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from agentctl.database import Problem
+from agentctl.transfers.sheet_cells import Number, Text
+from agentctl.transfers.xls import Xls
 from agentctl.transfers.xlsx import Xlsx
 from countersign.features.formulas import guard
+from countersign.features.imports import formats
+from countersign.features.imports.problems import BadValue
 from countersign.policy.limits import ARGUMENT_BYTES
 
 UNPACKED_BYTES = 50_000_000
-_DIGITS = 15  # what a spreadsheet keeps and shows of a number
+_NEEDS_QUOTES = re.compile(r'[",\r\n\\]')
 
 
 class _OtherWorkbook:
-    """Has the methods of Xlsx for the formats that openpyxl does not read, such as xls and ods."""
+    """Has the methods of Xlsx for the other kinds, such as ods and xlsb. It can't see number formats."""
 
     def __init__(self, content: bytes) -> None:
         self._book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -31,11 +36,19 @@ class _OtherWorkbook:
         return not self._book.get_sheet_by_name(name).height
 
     def rows(self, name: str) -> list[list[Any]]:
-        return self._book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = self._book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        return [[_with_unknown_format(cell) for cell in row] for row in rows]
 
     def merged_ranges(self, name: str) -> list[tuple[tuple[int, int], tuple[int, int]]]:
         """The row and column of each one's first and last cell, counted from 0."""
         return self._book.get_sheet_by_name(name).merged_cell_ranges or []
+
+
+def _with_unknown_format(cell: Any) -> Any:
+    return Number(cell, formats.UNKNOWN) if type(cell) in (int, float) else cell
+
+
+_Workbook = Xlsx | Xls | _OtherWorkbook
 
 
 def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tuple[str, str | None]:
@@ -52,12 +65,12 @@ def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tup
         ) from None
     # We choose how a number cell is written, so we tell the database the mark. Left to guess it from the text cells
     # nearby, it could read 1.234 as a thousand and more.
-    if any(isinstance(cell, float) and not cell.is_integer() for row in rows for cell in row):
+    if any(isinstance(cell, Number) and cell.value % 1 for row in rows for cell in row):
         decimal_mark = decimal_mark or "."
     text = io.StringIO()
-    writer = csv.writer(text)
     for row in rows:
-        writer.writerow([_spell(cell, decimal_mark or ".") for cell in row] if any(c != "" for c in row) else [])
+        cells = [_quoted(_spell(cell, decimal_mark or "."), isinstance(cell, Text)) for cell in row]
+        text.write(",".join(cells) * any(cells) + "\r\n")
         if text.tell() > ARGUMENT_BYTES:
             raise Problem(f"The sheet holds more than {ARGUMENT_BYTES:,} bytes of text.", "Split it into several.")
     if not text.getvalue().strip("\r\n"):
@@ -65,15 +78,17 @@ def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tup
     return text.getvalue(), decimal_mark
 
 
-def _open(content: bytes) -> Xlsx | _OtherWorkbook:
-    parts = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
+def _open(content: bytes) -> _Workbook:
+    if not content.startswith(b"PK"):
+        return Xls(content)
+    parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
     if sum(part.file_size for part in parts) > UNPACKED_BYTES:
         raise Problem(f"The workbook unpacks to more than {UNPACKED_BYTES:,} bytes.", "Save the one sheet alone.")
     is_xlsx = any(part.filename.endswith("workbook.xml") for part in parts)
     return Xlsx(content) if is_xlsx else _OtherWorkbook(content)
 
 
-def _rows(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> list[list[Any]]:
+def _rows(workbook: _Workbook, wanted: str | None) -> list[list[Any]]:
     name = _choose(workbook, wanted)
     rows = workbook.rows(name)
     # A cell merged down its column stands for each of its rows.
@@ -84,7 +99,7 @@ def _rows(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> list[list[Any]
     return rows
 
 
-def _choose(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> str:
+def _choose(workbook: _Workbook, wanted: str | None) -> str:
     names = list(workbook.is_visible)
     if wanted is not None:
         found = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
@@ -103,19 +118,37 @@ def _choose(workbook: Xlsx | _OtherWorkbook, wanted: str | None) -> str:
     return visible[0]
 
 
+def _quoted(text: str, keep_spaces: bool) -> str:
+    """Not by the csv module, which would leave out the quotes that keep a cell from being trimmed."""
+    needs_quotes = _NEEDS_QUOTES.search(text) or (keep_spaces and text != text.strip())
+    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
+
+
 def _spell(cell: Any, decimal_mark: str) -> str:
     match cell:
+        case Text(text):
+            return _spell(text, decimal_mark)
         case str():
             return guard(cell).replace("\0", "")
         case bool():
             return str(cell).lower()
-        case int() | float():
-            rounded = Decimal(f"{cell:.{_DIGITS}g}")
-            # A longer number has lost digits in the spreadsheet. Written with an exponent, the database can tell.
-            text = f"{rounded:f}" if rounded.adjusted() < _DIGITS else f"{cell:.{_DIGITS - 1}E}"
-            return text.replace(".", decimal_mark)
+        case Number():
+            return _spell_number(cell, decimal_mark)
         case timedelta():
             minutes, seconds = divmod(abs(cell).total_seconds(), 60)
             clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
             return "-" * (cell.days < 0) + clock
     return str(cell)
+
+
+def _spell_number(cell: Number, decimal_mark: str) -> str:
+    """With its format, unless one spelling serves a column of any type."""
+    rounded = Decimal(f"{cell.value:.{formats.DIGITS}g}")
+    # A longer number has lost digits in the spreadsheet. Written with an exponent, the database can tell.
+    text = f"{rounded:f}" if rounded.adjusted() < formats.DIGITS else f"{cell.value:.{formats.DIGITS - 1}E}"
+    text = text.replace(".", decimal_mark)
+    with contextlib.suppress(BadValue):
+        shown = formats.shown(text, cell.number_format)
+        if shown == text or (shown.isdigit() and shown.lstrip("0") == text):
+            return shown
+    return formats.written(text, cell.number_format)

@@ -14,9 +14,9 @@ from openpyxl.utils import escape
 from openpyxl.worksheet.cell_range import CellRange
 
 from agentctl.database import Problem
+from agentctl.transfers.sheet_cells import Number, Text, require_values
 
 MOST_CELLS = 5_000_000
-_LISTED = 10
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z0-9:]+)""")
 # Excel's "Strict Open XML" is xlsx under other namespaces, in which openpyxl finds no sheet.
 _USUAL_NAMESPACES = {
@@ -55,12 +55,7 @@ class Xlsx:
         height, width = max((row for row, _ in values), default=0), max((column for _, column in values), default=0)
         if height * width > MOST_CELLS:
             raise Problem(f"The sheet spans more than {MOST_CELLS:,} cells.", "Delete what lies far from the table.")
-        if without_value:
-            more = ", and more" * (len(without_value) > _LISTED)
-            raise Problem(
-                f"These cells have no value: {', '.join(without_value[:_LISTED])}{more}.",
-                "Correct or clear them in a spreadsheet program, and save the file there.",
-            )
+        require_values(without_value)
         return [[values.get((row + 1, column + 1), "") for column in range(width)] for row in range(height)]
 
     def merged_ranges(self, name: str) -> list[tuple[tuple[int, int], tuple[int, int]]]:
@@ -77,7 +72,8 @@ def _repacked(content: bytes) -> io.BytesIO:
             part = source.read(name)
             for strict, usual in _USUAL_NAMESPACES.items():
                 part = part.replace(b'="http://' + strict, b'="http://' + usual)
-            target.writestr(name, part)
+            # openpyxl half undoes the escape of an underscore, after which the text _x000D_ would pass for an escape.
+            target.writestr(name, part.replace(b"_x005F_", b"_x005f_"))
     return repacked
 
 
@@ -89,11 +85,10 @@ def _cells(sheet: Any) -> Iterator[ReadOnlyCell]:
 def _value(cell: ReadOnlyCell) -> Any:
     match value := cell.value:
         case str():
-            return escape.unescape(value)  # The file spells a carriage return as _x000D_.
+            text = escape.unescape(value)  # The file spells a carriage return as _x000D_.
+            return Text(text) if text and cell.number_format == "@" else text
         case datetime() if value.time() == time.min:
             return value.date()
-        case int() | float() if cell.data_type == "n" and value >= 0 and value == int(value):
-            # A postcode is often the number 501 in the format 00000.
-            if re.fullmatch("00+", shown_as := cell.number_format or ""):
-                return str(int(value)).zfill(len(shown_as))
+        case int() | float() if cell.data_type == "n":
+            return Number(value, cell.number_format or "General")
     return value

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from datetime import date, datetime, time, timedelta
+from pathlib import Path
 
 import pytest
 import xlsxwriter
@@ -44,10 +45,13 @@ def text_of(content):
     ("value", "number_format", "expected"),
     [
         (501, "00000", "00501"),
-        (-501, "00000", "-501"),
+        (-501, "00000", '"=TEXT(-501;""00000"")"'),
         (True, "00000", "true"),
         (6.5 * 1.1, "0.00", "7.15"),
-        (12345678901234567, "0", "1.23456789012346E+16"),
+        (12345678901234567, "0", '"=TEXT(1.23456789012346E+16;""0"")"'),
+        (" a ", "@", '" a "'),
+        (" a ", "General", " a "),
+        ("\\N", "General", '"\\N"'),
         (date(2027, 4, 3), "dd/mm/yyyy", "2027-04-03"),
         (datetime(2027, 4, 3, 10, 30), "dd/mm/yyyy hh:mm", "2027-04-03 10:30:00"),
         (time(10, 30), "hh:mm", "10:30:00"),
@@ -106,4 +110,14 @@ def test_an_ods_file_is_read_too():
         "META-INF/manifest.xml": f"<manifest:manifest {names}/>",
         "content.xml": sheet,
     }
-    assert as_text(packed(parts), "one", ",") == ('Zoë,"1,25"\r\n', ",")
+    assert as_text(packed(parts), "one", ",") == ('Zoë,"=TEXT(1,25;""unknown"")"\r\n', ",")
+
+
+def test_an_xls_file_gives_its_formats_and_its_errors():
+    content = Path(__file__).with_name("formats.xls").read_bytes()
+    assert text_of(content).splitlines()[1:] == [
+        r'"=TEXT(21340001;""00000\-0000"")",2027-04-03,2027-04-03 10:30:00,10:30:00,36:00:00,true,red',
+        "00501,,,,,,red",
+    ]
+    with pytest.raises(Problem, match=r"A2 \(#N/A\)"):
+        as_text(content, "Bad", None)

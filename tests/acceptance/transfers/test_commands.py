@@ -143,3 +143,55 @@ def test_an_approver_writes_and_revokes_an_export_by_its_id(db):
     assert json.loads(run(carol, "export", export_id, "--revoke", "--json").output)["state"] == "revoked"
     with pytest.raises(Problem, match="revoked"):
         run(carol, "export", export_id)
+
+
+def test_a_formatted_number_is_text_as_shown_or_else_a_number(db):
+    db.create("CREATE TABLE member (zip text, n numeric)")
+
+    def formatted(value, code):
+        def edit(book, sheet):
+            sheet.write_row("A2", [value, value], book.add_format({"num_format": code}))
+
+        return workbook(["zip", "n"], edit=edit)
+
+    bot = db.bot()
+    assert after(preview(bot, formatted(21340001, r"00000\-0000"))) == [{"zip": "02134-0001", "n": 21340001}]
+    assert after(preview(bot, formatted(0.155, "0.0%"))) == [{"zip": "15.5%", "n": Decimal("0.155")}]
+    said = complaint(bot, formatted(4111111111111110, "General"))
+    assert "Row 2, column zip" in said and "15 digits" in said
+    assert after(
+        preview(bot, workbook(["zip"], ['=TEXT(1;"00")'], edit=lambda b, s: s.write_string(1, 0, '=TEXT(1;"00")')))
+    ) == [{"zip": '=TEXT(1;"00")', "n": None}]
+
+
+def test_an_xlsx_export_imports_again_without_a_change(db):
+    db.create(
+        r"""CREATE TABLE member (id bigint PRIMARY KEY, t text, day date, at timestamp, moment timestamptz, n numeric,
+                                 f float8, clock time, span interval, days date[]);
+            INSERT INTO member VALUES
+                (1, ' a ', '0044-03-15 BC', '0044-03-15 10:00 BC', '0044-03-15 10:00+00 BC', 1.234, 0.1, '24:00',
+                 '1 year -2 days 03:00:00.5', '{"0044-03-15 BC",NULL}'),
+                (1000000000000000, ' ', '0001-02-29 BC', '2027-04-03 10:00:00.000001', 'infinity', 1e20, 1e300,
+                 '00:00:00.5', '0', '{}'),
+                (3, E'\\N', '12000-01-01', '1900-02-28 12:00', '1800-01-01 00:00+00', 0.1234567890123456789, 1e-300,
+                 NULL, '-1 mons', '[0:0]={infinity}'),
+                (4, E'\t_x000D_ \x01\r\n', '0001-01-01', '9999-12-31 23:59:59', NULL, 'NaN', 0.1 + 0.2::float8,
+                 NULL, NULL, NULL),
+                (5, '="007"', '1900-03-01', '2027-04-03', NULL, -0.5, '-Infinity', NULL, NULL, NULL),
+                (6, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
+                (7, 'a \"b\"', NULL, NULL, NULL, 1000, 1, NULL, NULL, NULL)"""
+    )
+    bot = db.bot(agent='settings = { timezone = "Europe/Amsterdam" }')
+    for name in ("all.xlsx", "all.csv"):
+        run(bot, "export", "TABLE member", "-o", name)
+        reply = preview(bot, name)
+        assert (after(reply), counts(reply)) == ([], (0, 0, 7))
+
+
+def test_update_only_says_what_it_skips(people):
+    path = workbook(["full_name", "fee"], ["ADA", 1])
+    shown = " ".join(
+        run(people.bot(), "import", path, "--table", "member", "--key", "full_name", "--update-only").output.split()
+    )
+    assert "1 skipped" in shown and '"Ada" in the table' in shown and "No row would change." in shown
+    assert '"Ada" in the table' in complaint(people.bot({"member": "update = true"}), path, "--key", "full_name")

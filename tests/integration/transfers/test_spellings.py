@@ -130,3 +130,62 @@ def test_an_export_imports_to_the_same_values_of_every_type(db):
     db.execute("DELETE FROM odd; INSERT INTO odd (line, f) VALUES (-1, 0), (2, 0), (3, 0), (4, 0), (5, 0)")
     assert counts(imported(bot, "odd", data)) == (0, 5, 0) and db.contents() == before
     assert "too long" in refused(bot.import_records("odd", "line,t\n2,abcde"), "invalid_argument")["message"]
+
+
+def test_times_and_intervals(db):
+    db.create(
+        """CREATE TABLE sample (label text, t time, zoned timetz, span interval, ts time[], spans interval[],
+                                days date[], stay daterange, during tsrange)"""
+    )
+    bot = db.bot(agent='settings = { timezone = "UTC" }')
+    assert read(bot, "t", ["9:00", "9 AM", "09:00:00,0", "0900"]) == ["09:00:00"] * 4
+    assert read(bot, "zoned", ["09:00+02"]) == ["09:00:00+02"]
+    spans = ["1,5 hours", "1.5h", "1h30m", "1 hour, 30 minutes", "1 hour and 30 min", "1:30", "PT1H30M", "@ 90 mins"]
+    assert read(bot, "span", spans) == ["01:30:00"] * 8
+    assert read(bot, "span", ["-1 days +02:00:00", "2 days ago"]) == ["-1 days +02:00:00", "-2 days"]
+    assert read(bot, "span", ["1,500 hours"], decimal_mark=",") == ["01:30:00"]
+    assert read(bot, "stay", ["[2027-01-01,)"]) == ["[2027-01-01,)"]
+    for column, text, cause in (
+        ("t", "09:00+02", "no time zone"),
+        ("t", "09:00 CET", "no time zone"),
+        ("t", "2027-04-03 09:00", "no date"),
+        ("t", "10:30.5", "14:30"),
+        ("zoned", "2027-04-03 09:00+02", "no date"),
+        ("ts", "{09:00+02}", "no time zone"),
+        ("span", "1,500 hours", "decimal_mark"),
+        ("span", "90", "its unit"),
+        ("span", "1h30", "its unit"),
+        ("span", "1-2 days", "its unit"),
+        ("span", "1 000 hours", "its unit"),
+        ("spans", '{""1,5 hours""}', "its unit"),
+        ("days", "{2027-04-03 10:00}", "time of day"),
+        ("stay", "[2027-04-03 10:00,2027-04-05)", "time of day"),
+        ("during", "[2027-04-03 10:00+02,)", "no time zone"),
+    ):
+        assert cause in read(bot, column, [text]), text
+
+
+def test_backslashes_are_read_as_escapes_only_where_the_whole_file_says_so(db):
+    db.create("CREATE TABLE note (id int, body text, tag text)")
+    bot = db.bot()
+
+    def bodies(*lines):
+        reply = bot.import_records("note", "\n".join(['Notes, 5" wide', "id,body,tag", *lines]))
+        return [row["body"] for row in after(reply)], notes(reply)
+
+    found, said = bodies(r'1,"say \"hi\"",', r'2,"a\",b",', r'3,"C:\\temp\\",', r"4,\N,\N", '5,"two\\\nlines",x')
+    assert found == ['say "hi"', 'a",b', "C:\\temp\\", None, "two\nlines"] and "MySQL" in said
+    found, said = bodies(r'1,"C:\temp\",', r'2,"\N",', r'3,"{""a"": ""x\""y""}",', r"4,a\\b,")
+    assert found == ["C:\\temp\\", r"\N", r'{"a": "x\"y"}', r"a\\b"] and "ackslash" not in said
+    found, said = bodies(r"1,\N,", r'2,"a\\b",')
+    assert found == [None, r"a\\b"] and "Other backslashes were kept" in said
+    for line in (r'1,"say \"hi\"",', r'1,"a\",b",', r'1,"5\"",'):
+        mixed = bot.import_records("note", f'id,body,tag\n{line}\n2,"5"" nail",')
+        assert "backslash" in refused(mixed, "invalid_argument")["message"], line
+
+
+def test_one_column_keeps_a_value_that_equals_its_heading_and_a_shortened_number_is_noted(db):
+    db.create("CREATE TABLE word (name text)")
+    reply = db.bot().import_records("word", "name\nage\nname\n4.00638E+12")
+    assert [row["name"] for row in after(reply)] == ["age", "name", "4.00638E+12"]
+    assert "4.00638E+12 in name looks like a number whose last digits" in notes(reply)

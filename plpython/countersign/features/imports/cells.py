@@ -1,5 +1,6 @@
 """Turns each cell into text that PostgreSQL reads in only one way, and notes those that can't be."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import msgspec
 
 from countersign.calls.call import Call
 from countersign.db.quoting import identifier, literal
-from countersign.features.imports import dates, numbers
+from countersign.features.imports import dates, numbers, times
 from countersign.features.imports.destination import Destination, Field
 from countersign.features.imports.layout import Layout
 from countersign.features.imports.problems import BadValue, Problems
@@ -16,8 +17,8 @@ from countersign.reads.select import checked
 from countersign.statements.prepare import prepare_read
 
 _NO_VALUE = {"", "null", "\\n", "na", "n/a"}
-_WITH_DATES = re.compile(r"(date|timestamp).*\[\]|(date|ts|tstz)(multi)?range(\[\])?")
-_NOT_ISO = re.compile(r"(?<![0-9])[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]")
+_SHORTENED = re.compile(r"-?[0-9][.,][0-9]{3,}E\+(1[1-9]|2[0-9])")  # as a spreadsheet writes a long number
+_WITHOUT_EXPONENTS = {"numeric", "money"}
 _REASONS = {
     "22001": "This is too long for {type}.",
     "22003": "This is out of range for {type}.",
@@ -63,12 +64,15 @@ def normalise(
     }
     marks = {mark for column in readings.values() for mark in numbers.marks_shown(column)}
     for place, field in enumerate(fields):
+        if field.textual or field.base in _WITHOUT_EXPONENTS:
+            for text in [text for text in _distinct(layout, place) if _SHORTENED.fullmatch(text)][:1]:
+                notes.append(f"{text} in {field.name} looks like a number whose last digits a spreadsheet has lost.")
         if field.name in readings:
             read = _number_reader(field, readings[field.name], marks, layout.separator, spelling, notes)
         elif field.base in dates.TYPES:
             read = _date_reader(field, _distinct(layout, place), spelling, notes)
-        elif field.base.startswith("time ") or _WITH_DATES.fullmatch(field.base):
-            read = _fixed_times
+        elif times.handles(field.base):
+            read = functools.partial(times.read, type_name=field.base, decimal_mark=spelling.decimal_mark)
         else:
             continue
         _convert(layout, place, read, problems)
@@ -175,12 +179,6 @@ def _date_reader(field: Field, texts: list[str], spelling: Spelling, notes: list
         return next(iter(days.values())) + written.rest
 
     return read
-
-
-def _fixed_times(text: str) -> str:
-    if _NOT_ISO.search(text) or re.search("now|today|tomorrow|yesterday", text, re.IGNORECASE):
-        raise BadValue("In this column, write a day as 2027-03-25 and a time as 14:30.")
-    return text
 
 
 def _ask_postgresql(

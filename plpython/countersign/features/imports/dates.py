@@ -20,10 +20,12 @@ _GAP = r"(?:[-/.,年月 ]{1,3}| of )"
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
     rf"(?:([0-9]{{4}})([0-9]{{2}})([0-9]{{2}})|{_PART}({_GAP}){_PART}{_GAP}{_PART}[.日]?)"
-    r"(?:(?:t|,? (?:at )?)(?P<time>[0-9]{1,2}(?::[0-9]{2}){1,2}(?:[.,][0-9]+)?(?: ?[ap]m)?)"
-    r" ?(?P<zone>[-+][0-9:]{2,8}|[a-z][a-z_/]*)?)?(?P<era> bc)?"
+    r"(?:(?:t|,? (?:at )?)(?P<time>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[ap]m)?)"
+    r" ?(?P<zone>[-+][0-9:]{2,8}|(?!bc\b)[a-z][a-z_/]*)?)?(?P<era> bc)?"
 )
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# As PostgreSQL writes the days that Python's calendar lacks: those before the year 1, and after 9999.
+_FAR = re.compile(r"[0-9]{5,7}-[0-9]{2}-[0-9]{2}|[0-9]{4}-[0-9]{2}-[0-9]{2}(?=.* bc$)")
 _MIDNIGHT = re.compile(r"0?0[0:.]*|12[0:.]* ?am")
 _UTC = re.compile(r"z|utc|gmt|[-+][0:]+")
 
@@ -42,6 +44,9 @@ def read(text: str, type_name: str) -> Written:
     text = " ".join(text[:100].lower().split())
     if text in ("infinity", "-infinity"):
         return Written(dict.fromkeys(ORDERS, text), "")
+    if far := _FAR.match(text):
+        rest = read(f"2000-01-01{text[far.end() :].removesuffix(' bc')}", type_name).rest
+        return Written(dict.fromkeys(ORDERS, far[0]), rest + " bc" * text.endswith(" bc"))
     found = _WRITTEN.fullmatch(text)
     if not found:
         serial = re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", text)

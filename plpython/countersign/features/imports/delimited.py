@@ -4,11 +4,13 @@ Not the csv module, which does not say whether a cell was quoted: that tells "" 
 """
 
 import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from countersign.calls.refusals import Refusal
+from countersign.features.imports import backslashes
 
 SEPARATORS = ",\t;|"
 MOST_CELLS = 20_000  # a little more than a spreadsheet has columns
@@ -22,6 +24,7 @@ class Record(NamedTuple):
     row: int  # as a spreadsheet numbers it: a line break inside a cell starts no row
     cells: list[str | None]
     all_quoted: bool
+    nulls: list[int]  # the places of an unquoted \N, which is how databases write NULL
 
 
 def records(text: str, separator: str) -> Iterator[Record]:
@@ -35,40 +38,60 @@ def records(text: str, separator: str) -> Iterator[Record]:
         plain = _LINE.match(text, position)
         assert plain is not None
         if '"' in plain[1]:
-            cells, all_quoted, end = _with_quotes(text, position, separator, line)
+            cells, bare, end = _with_quotes(text, position, separator, line)
             lines = len(_BREAK.findall(text, position, end))
         else:
             cells = [cell.strip() or None for cell in plain[1].split(separator, MOST_CELLS)]
-            all_quoted, end, lines = False, plain.end(), 1
+            bare, end, lines = range(len(cells)), plain.end(), 1
         if len(cells) > MOST_CELLS:
             raise Refusal("too_large", f"Line {line} has more than {MOST_CELLS:,} cells.", "Put each row on a line.")
         if any(cells):
-            yield Record(line, row, cells, all_quoted)
+            yield Record(line, row, cells, not bare, [place for place in bare if cells[place] == "\\N"])
         elif (blank_cells := blank_cells + len(cells)) > _MOST_BLANK_CELLS:
             raise Refusal("too_large", f"By line {line}, the data has too many rows of blank cells.", "Remove them.")
         position, line, row = end, line + lines, row + 1
 
 
-def _with_quotes(text: str, position: int, separator: str, line: int) -> tuple[list[str | None], bool, int]:
+def start_of(line: int, text: str) -> int:
+    return max((found.end() for found in itertools.islice(_BREAK.finditer(text), line - 1)), default=0)
+
+
+def _with_quotes(text: str, position: int, separator: str, line: int) -> tuple[list[str | None], Sequence[int], int]:
+    """The cells, the places of those without quotes, and where the record ends."""
     pattern, start = _patterns(separator)[1], position
     cells: list[str | None] = []
-    all_quoted = True
+    unquoted = []
     while len(cells) <= MOST_CELLS:
         cell = pattern.match(text, position)
-        if cell is None:
-            raise Refusal(
-                "invalid_argument",
-                f"Line {line + len(_BREAK.findall(text, start, position))}: a cell opens with a quote, and does not "
-                f"end with one: {text[position : position + 40].splitlines()[0]}",
-                'Close the quote. A quote inside a quoted cell is written twice: "5"" nail".',
-            )
+        if cell is None or (cell[2] and _is_misread(cell[2], cells)):
+            raise _bad_quote(text[position : position + 200], line + len(_BREAK.findall(text, start, position)))
         quoted, bare, ending = cell.groups()
-        all_quoted &= quoted is not None
+        if quoted is None:
+            unquoted.append(len(cells))
         cells.append(bare.strip() or None if quoted is None else quoted.replace('""', '"'))
         position = cell.end()
         if ending != separator:
             break
-    return cells, all_quoted, position
+    return cells, unquoted, position
+
+
+def _is_misread(bare: str, before: list[str | None]) -> bool:
+    """Whether this is a quoted cell that \\" has cut short, or the rest of one."""
+    if bare.lstrip().startswith('"'):
+        return backslashes.has_escaped_quote(bare)
+    return bare.rstrip().endswith('"') and bool(before) and (before[-1] or "").endswith("\\")
+
+
+def _bad_quote(rest: str, line: int) -> Refusal:
+    begins = rest[:40].splitlines()[0]
+    if backslashes.has_escaped_quote(rest.splitlines()[0]) or not rest.lstrip().startswith('"'):
+        message = f"Line {line} has a backslash before a quote, and the data is not escaped so throughout: {begins}"
+        return Refusal("invalid_argument", message, backslashes.ADVICE)
+    return Refusal(
+        "invalid_argument",
+        f"Line {line}: a cell opens with a quote, and does not end with one: {begins}",
+        'Close the quote. A quote inside a quoted cell is written twice: "5"" nail".',
+    )
 
 
 @functools.cache

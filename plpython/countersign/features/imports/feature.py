@@ -30,8 +30,9 @@ _IMPORT_OPTIONS = (
         characters=100_000,
     ),
     Argument("summary", "Why, for a person to read.", default="NULL", characters=limits.NOTE_CHARACTERS),
+    Argument("update_only", "Add no row, and skip the lines that match none.", "boolean", "false"),
 )
-_IMPORTED = "as `propose_write`, with `added`, `updated`, `unchanged`, `key_columns` and `summary`"
+_IMPORTED = "as `propose_write`, with `added`, `updated`, `unchanged`, any `skipped`, `key_columns` and `summary`"
 
 _TOOLS = [
     Tool(

@@ -71,6 +71,7 @@ def import_file(
     decimal_mark: str | None,
     column_map: str | None,
     summary: str | None,
+    update_only: bool | None,
 ) -> Reply:
     stored = call.ask(stored_file(call.agent.id, file_name.strip()))
     if stored is None:
@@ -79,4 +80,6 @@ def import_file(
     # Whoever stored the file knew how it is written.
     spelling = stored.date_order or date_order, stored.decimal_mark or decimal_mark
     source = f"From the file {file_name.strip()}, which {stored.stored_by} stored."
-    return records.import_records(call, table_name, stored.data, key_columns, *spelling, column_map, summary, source)
+    return records.import_records(
+        call, table_name, stored.data, key_columns, *spelling, column_map, summary, update_only, source
+    )

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
 from countersign.features.formulas import unguard
-from countersign.features.imports import delimited
+from countersign.features.imports import backslashes, delimited, formats
 from countersign.features.imports.delimited import Record
 from countersign.features.imports.destination import Destination
-from countersign.features.imports.problems import MOST, Problems, Row, counted, shorten
+from countersign.features.imports.problems import MOST, BadValue, Problems, Row, counted, shorten
 
 HEADER_WITHIN = 30  # records
 _MOST_COLUMNS = 1600  # of a table
@@ -35,6 +35,7 @@ class Names:
 
     def __init__(self, destination: Destination, chosen: dict[str, str | None]) -> None:
         self.known = list(destination.fields)
+        self.textual = {name for name, field in destination.fields.items() if field.textual}
         self._by_folded: dict[str, list[str]] = defaultdict(list)
         for name in self.known:
             self._by_folded[_fold(name) or name].append(name)
@@ -72,6 +73,10 @@ def read(
     if text.lstrip().startswith("```"):  # as a model writes it
         text = text.rstrip().removesuffix("```")
     separator, above = _find_header(text, names, check_cancel)
+    start = delimited.start_of(next(itertools.islice(delimited.records(text, separator), above, None)).line, text)
+    if unescaped := backslashes.as_csv(text[start:], separator):
+        notes.append("A backslash was read as protecting the character after it, as in MySQL's exports.")
+        text = text[:start] + unescaped
     records = itertools.islice(_records(text, separator, check_cancel), above, None)
     header = next(records)
     body = list(itertools.islice(records, most_rows + 1))
@@ -83,7 +88,8 @@ def read(
         )
     if above:
         notes.append(f"The header is line {header.line}. What stands above it was skipped.")
-    if repeated := [str(record.line) for record in body if record.cells == header.cells]:
+    # With one column, a value that equals its heading is more likely than a repeated header.
+    if sum(map(bool, header.cells)) > 1 and (repeated := [str(r.line) for r in body if r.cells == header.cells]):
         notes.append(f"The header is repeated, and was skipped, on line {shorten(', '.join(repeated))}.")
         body = [record for record in body if record.cells != header.cells]
     if not body:
@@ -98,8 +104,11 @@ def read(
         if len(record.cells) < width or any(record.cells[len(header.cells) :]):
             problems.add(row, None, separator.join(cell or "" for cell in record.cells), _misfit(record, header))
         else:
-            row.cells = [_content(record.cells[place], all_quoted) for place in places.values()]
+            row.cells = [_content(record, place, name, names, all_quoted, problems) for name, place in places.items()]
             rows.append(row)
+    if any(place in record.nulls for name, place in places.items() if name in names.textual for record in body):
+        kept = not unescaped and text.count("\\") > text.count("\\N")
+        notes.append("\\N was read as an empty value." + " Other backslashes were kept as they are." * kept)
     if len(rows) > 2 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells), "")):
         message = "The last line looks like a total. Remove it; or, if it is a row, put it before another."
         problems.add(rows.pop(), None, label, message)
@@ -141,7 +150,7 @@ def _place_columns(header: Record, body: list[Record], names: Names) -> dict[str
     problems, row = Problems(), Row(header.line, header.row, [])
     used = {place for record in body for place, cell in enumerate(record.cells) if cell}
     for place, cell in enumerate(header.cells):
-        heading = unguard(cell or "").strip()
+        heading = (formats.read(cell or "", as_text=False) or unguard(cell or "")).strip()
         meant = names.meant(heading)
         if meant is None or not (heading or meant or place in used):
             continue
@@ -173,10 +182,18 @@ def _misfit(record: Record, header: Record) -> str:
     return f"The line has {counted(len(record.cells), 'cell')}, and the header {len(header.cells)}. {advice}"
 
 
-def _content(cell: str | None, all_quoted: bool) -> str | None:
-    if not cell:
-        return None if all_quoted else cell
-    return kept[1] if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else unguard(cell)
+def _content(record: Record, place: int, name: str, names: Names, all_quoted: bool, problems: Problems) -> str | None:
+    cell = record.cells[place]
+    if not cell or place in record.nulls:
+        return None if all_quoted or cell else cell
+    if kept := _KEPT_AS_TEXT.fullmatch(cell):
+        return kept[1]
+    try:
+        shown = formats.read(cell, as_text=name in names.textual)
+    except BadValue as error:
+        problems.add(Row(record.line, record.row, []), name, formats.read(cell, as_text=False), str(error))
+        return None
+    return unguard(cell) if shown is None else shown
 
 
 def _fold(name: str) -> str:

@@ -25,6 +25,7 @@ class Batch(msgspec.Struct):
     columns: list[str]
     key: list[str]
     rows: list[Row]
+    update_only: bool = False
 
 
 @dataclass
@@ -32,11 +33,12 @@ class Matched:
     added: list[Row] = field(default_factory=list)
     updated: list[Row] = field(default_factory=list)
     unchanged: int = 0
+    unmatched: list[Row] = field(default_factory=list)  # whether they are added, skipped or refused
     changed_columns: set[str] = field(default_factory=set)
 
 
 def match(call: Call, destination: Destination, batch: Batch, problems: Problems) -> Matched:
-    """Rows with a problem are in none of the three."""
+    """A row with a problem is neither added, updated nor unchanged."""
     places = [batch.columns.index(name) for name in batch.key]
     keyed = [row for row in batch.rows if places and all(row.cells[place] is not None for place in places)]
     found = _look_up(call, destination, batch, keyed) if keyed else {}
@@ -53,8 +55,10 @@ def match(call: Call, destination: Destination, batch: Batch, problems: Problems
         if row.line in problems.lines:
             continue
         if not count:
-            _check_new(destination, batch, row, problems)
-            matched.added += [] if row.line in problems.lines else [row]
+            matched.unmatched.append(row)
+            if not batch.update_only:
+                _check_new(destination, batch, row, problems)
+                matched.added += [] if row.line in problems.lines else [row]
         elif _CHANGED in cells:
             _note_update(destination, batch, row, cells, matched, problems)
         else:
@@ -66,7 +70,9 @@ def _check_new(destination: Destination, batch: Batch, row: Row, problems: Probl
     entry = destination.entry
     if not entry.insert:
         key = ", ".join(row.cells[batch.columns.index(name)] or "" for name in batch.key)
-        message = f"No row in your scope matches, and you may not add rows to {entry.name}."
+        message = (
+            f"No row in your scope matches, and you may not add rows to {entry.name}. To skip it, set update_only."
+        )
         problems.add(row, ", ".join(batch.key) or None, key or None, message, "out_of_scope")
         return
     for name, cell in zip(batch.columns, row.cells, strict=True):

@@ -8,6 +8,7 @@ import msgspec
 from countersign.calls.refusals import Refusal
 
 MOST = 100
+CORRECT_THEM = "Correct what is listed under problems, and import all the rows again."
 _IN_MESSAGE = 10
 _VALUE_CHARACTERS = 100
 
@@ -41,6 +42,7 @@ class Problems:
     lines: set[int] = field(default_factory=set)
     codes: set[str] = field(default_factory=set)
     cut_short: bool = False
+    advice: str | None = None  # comes first in the hint
 
     def add(
         self, row: Row, column: str | None, value: str | None, message: str, code: str = "invalid_argument"
@@ -58,7 +60,7 @@ class Problems:
         raise Refusal(
             next(iter(self.codes)) if len(self.codes) == 1 else "invalid_argument",
             "\n".join([f"Nothing was saved: the data has {how_many}.", *lines]),
-            "Correct what is listed under problems, and import all the rows again.",
+            f"{self.advice or ''} {CORRECT_THEM}".lstrip(),
             problems=[problem._asdict() for problem in listed],
             problem_count=count,
         )

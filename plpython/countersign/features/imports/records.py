@@ -8,10 +8,21 @@ from countersign.calls import memory
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
-from countersign.features.imports import cells, dates, destination, kind, layout, matching, numbers, trial, writing
+from countersign.features.imports import (
+    cells,
+    dates,
+    destination,
+    kind,
+    layout,
+    matching,
+    near_misses,
+    numbers,
+    trial,
+    writing,
+)
 from countersign.features.imports.destination import Destination
 from countersign.features.imports.matching import Batch, Matched
-from countersign.features.imports.problems import Problems, counted
+from countersign.features.imports.problems import Problems, counted, shorten
 from countersign.proposals import previews
 from countersign.proposals.authority import Needs
 from countersign.proposals.propose import propose
@@ -28,6 +39,7 @@ def import_records(
     decimal_mark: str | None,
     column_map: str | None,
     summary: str | None,
+    update_only: bool | None,
     source: str | None = None,
 ) -> Reply:
     spelling, into = spelling_of(date_order, decimal_mark), destination.find(call, table_name)
@@ -36,10 +48,21 @@ def import_records(
     found = layout.read(data, names, call.limit("import_rows"), problems, notes, call.worker.host.notice_interrupts)
     memory.require_room_to_import(call, len(found.rows) * len(found.columns))
     key = _key(into, found.columns, names, key_columns, notes)
+    if update_only and not key:
+        raise Refusal(
+            "invalid_argument",
+            "With update_only, lines must be matched with rows, and there is no key to match them on.",
+            f"Name some of {', '.join(found.columns)} in key_columns.",
+        )
     _leave_out_generated(into, found, key, notes)
     cells.normalise(call, into, found, spelling, problems, notes)
-    batch = Batch(into.entry.name, found.columns, key, found.rows)
+    batch = Batch(into.entry.name, found.columns, key, found.rows, bool(update_only))
     matched = matching.match(call, into, batch, problems)
+    if update_only and matched.unmatched:
+        lines = shorten(", ".join(str(row.line) for row in matched.unmatched))
+        notes.append(f"No row in the scope matches line {lines}, so nothing is saved from there.")
+    problems.advice = near_misses.describe(call, into, batch, matched.unmatched)
+    notes += [problems.advice] if problems.advice else []
     writes = writing.writes(into, batch, matched)
     refusal = None
     if not problems.found:
@@ -116,6 +139,7 @@ def _propose(
     call: Call, batch: Batch, matched: Matched, writes: list[writing.Write], why: str | None, notes: list[str]
 ) -> Reply:
     counts = {"added": len(matched.added), "updated": len(matched.updated), "unchanged": matched.unchanged}
+    counts |= {"skipped": len(matched.unmatched)} if batch.update_only else {}
     matched_on = f", matched on {', '.join(batch.key)}" if batch.key else ""
     what = f"Import {counted(len(batch.rows), 'row')} into {batch.table}{matched_on}: "
     what += ", ".join(f"{count:,} {verb}" for verb, count in counts.items()) + "."

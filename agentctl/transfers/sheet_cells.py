@@ -1,0 +1,28 @@
+"""What the readers of each kind of workbook give to `workbooks`, beside plain values."""
+
+from typing import NamedTuple
+
+from agentctl.database import Problem
+
+_LISTED = 10
+
+
+class Number(NamedTuple):
+    value: float
+    number_format: str
+
+
+class Text(NamedTuple):
+    """A cell in the format Text, as an export writes it. Only there are spaces around it taken as meant."""
+
+    value: str
+
+
+def require_values(without_value: list[str]) -> None:
+    """Takes each such cell's place, with what it shows instead."""
+    if without_value:
+        more = ", and more" * (len(without_value) > _LISTED)
+        raise Problem(
+            f"These cells have no value: {', '.join(without_value[:_LISTED])}{more}.",
+            "Correct or clear them in a spreadsheet program, and save the file there.",
+        )
