@@ -38,6 +38,11 @@ def vet_types(call: Call, tree: Node) -> bool:
     """Whether they are all plain, which a serial and a domain are not."""
     written = [strings(node["names"]) for node in descendants(tree, "typeName")]
     wanted = [[None, *parts][-2:] for parts in written if not (len(parts) == 1 and parts[0] in SERIALS)]
+    return "d" not in require_types(call, wanted) and len(wanted) == len(written)
+
+
+def require_types(call: Call, wanted: list[list[str | None]]) -> list[str | None]:
+    """Takes each type's schema and name, and gives its typtype."""
     agent = call.agent
     kinds = call.ask(build_types(agent.id, agent.person_oid, agent.schemas, wanted))
     for parts, kind in zip(wanted, kinds, strict=True):
@@ -48,7 +53,7 @@ def vet_types(call: Call, tree: Node) -> bool:
                 f"There is no type {'.'.join(filter(None, parts))} that you may build with.",
                 "Use one of PostgreSQL's own types, or an enum or domain that a column in your scope has.",
             )
-    return len(wanted) == len(written) and "d" not in kinds
+    return kinds
 
 
 def vet_calls(call: Call, sql: str, facts: Facts, existing: Columns) -> Columns:
@@ -65,12 +70,16 @@ def vet_calls(call: Call, sql: str, facts: Facts, existing: Columns) -> Columns:
         probe = f"SELECT ARRAY[{', '.join(f'({each}) IS NULL' for each in selected)}]"
         probe += f" FROM (SELECT {row}) AS {identifier(statement.relation.relname)}"
         if analysis.check_calls(call, analysis.analyse(call, probe, sql, []), facts):
-            raise Refusal(
-                "function_not_allowed",
-                "A build can't call a volatile function of the database's own: no preview would show what it writes.",
-                "Use PostgreSQL's own functions.",
-            )
+            raise volatile_function()
     return added
+
+
+def volatile_function() -> Refusal:
+    return Refusal(
+        "function_not_allowed",
+        "A build can't call a volatile function of the database's own: no preview would show what it writes.",
+        "Use PostgreSQL's own functions.",
+    )
 
 
 def _of_columns(parts: Any) -> Iterator[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.model import Entry
-from countersign.features.builds import expressions, guests, ownership, shapes
-from countersign.features.builds.subjects import Subject, Subjects, not_own
+from countersign.features.builds import expressions, filling, guests, ownership, shapes
+from countersign.features.builds.subjects import Index, Subject, Subjects, not_own
 from countersign.statements.edits import Edits, Source
 from countersign.statements.parse import Node, descendants, parse, strings, unwrap
 
@@ -33,14 +33,16 @@ class Step:
     sql: str
     subjects: list[Subject]
     added: list[str] = field(default_factory=list)
-    drops: list[Drop] = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)  # those that lose data
+    indexes: list[Index] = field(default_factory=list)  # those that it drops
+    fill: filling.Fill | None = None  # of CREATE TABLE AS, whose `sql` is only shown
 
     @property
     def own(self) -> bool:
         return all(subject.own for subject in self.subjects)
 
 
-def steps_of(call: Call, sql: str) -> list[Step]:
+def steps_of(call: Call, sql: str, clock: str = "") -> list[Step]:
     size, most = len(sql.encode()), call.limit("sql_bytes")
     if size > most:
         raise Refusal("too_large", f"The SQL is {size:,} bytes, and the limit is {most:,}.", "Split the build.")
@@ -55,10 +57,8 @@ def steps_of(call: Call, sql: str) -> list[Step]:
         raise Refusal(
             "too_large", f"The build has more than {MOST_CONSTRAINTS} constraints, defaults and serials.", "Split it."
         )
-    reader, source = _Reader(call), Source(sql)
-    steps = [
-        reader.step(tree, Edits(source, source.tokens[source.at(start)].start, end)) for tree, start, end in parsed
-    ]
+    reader, source = _Reader(call, clock), Source(sql)
+    steps = [reader.step(tree, source, source.tokens[source.at(start)].start, end) for tree, start, end in parsed]
     for name, times in Counter(drop.name for step in steps for drop in step.drops).items():
         if times > 1:  # the preview has one count for each name
             raise Refusal("statement_not_allowed", f"The build drops {name} more than once.", "Drop it once.")
@@ -74,13 +74,15 @@ def _constraints(tree: Node) -> int:
 
 
 class _Reader:
-    def __init__(self, call: Call) -> None:
-        self.call, self.subjects = call, Subjects(call)
+    def __init__(self, call: Call, clock: str) -> None:
+        self.call, self.subjects, self._clock = call, Subjects(call), clock
 
-    def step(self, tree: Node, edits: Edits) -> Step:
-        kind, node = unwrap(tree)
+    def step(self, tree: Node, source: Source, start: int, end: int) -> Step:
+        (kind, node), edits = unwrap(tree), Edits(source, start, end)
         if kind == "DropStmt":
-            return self._drop_tables(node)
+            return self._drop_indexes(node) if node["removeType"] == "OBJECT_INDEX" else self._drop_tables(node)
+        if kind == "CreateTableAsStmt":
+            return self._create_as(node, edits, filling.of_statement(self.call, node, source, end, self._clock))
         relation, commands = node["relation"], [command["AlterTableCmd"] for command in node.get("cmds", [])]
         columns = [part["ColumnDef"] for part in node.get("tableElts", []) if "ColumnDef" in part]
         columns += [command["def"]["ColumnDef"] for command in commands if "def" in command]
@@ -107,6 +109,19 @@ class _Reader:
         verb = {"CreateStmt": "CREATE TABLE", "IndexStmt": "CREATE INDEX"}.get(kind, "ALTER TABLE")
         return Step(verb, sql, [subject], [column["colname"] for column in columns], drops)
 
+    def _create_as(self, node: Node, edits: Edits, fill: filling.Fill) -> Step:
+        relation = node["into"]["rel"]
+        subject = self.subjects.create(relation, fill.columns)
+        subject.columns = dict(fill.columns)
+        _write_name(edits, relation, subject)
+        _leave_out_conditions(edits, [relation["location"]], node)
+        return Step("CREATE TABLE", edits.render(for_check=False).strip(), [subject], list(fill.columns), fill=fill)
+
+    def _drop_indexes(self, node: Node) -> Step:
+        found = [self.subjects.index(_relation(item)) for item in node["objects"]]
+        indexes, tables = [index for index, _ in found], [table for _, table in found]
+        return Step("DROP INDEX", f"DROP INDEX {', '.join(index.name for index in indexes)}", tables, indexes=indexes)
+
     def _check_index(self, subject: Subject, node: Node) -> None:
         if not subject.own:
             raise not_own(subject.name, "indexed")
@@ -116,8 +131,7 @@ class _Reader:
     def _drop_tables(self, node: Node) -> Step:
         step = Step("DROP TABLE", "", [])
         for item in node["objects"]:
-            *schema, name = strings(item["List"]["items"])
-            subject = self.subjects.find({"relname": name} | ({"schemaname": schema[-1]} if schema else {}))
+            subject = self.subjects.find(_relation(item))
             if not (subject.own and subject.entry):
                 raise not_own(subject.name, "dropped")
             if subject not in step.subjects:
@@ -134,6 +148,12 @@ class _Reader:
             guests.require_open(self.call, subject)
         subject.columns.pop(name, None)
         return Drop(entry, subject.own, name)
+
+
+def _relation(item: Node) -> Node:
+    """A name in DROP, in the form that other statements give it."""
+    *schema, name = strings(item["List"]["items"])
+    return {"relname": name} | ({"schemaname": schema[-1]} if schema else {})
 
 
 def _write_name(edits: Edits, relation: Node, subject: Subject) -> None:

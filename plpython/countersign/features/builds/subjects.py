@@ -1,5 +1,6 @@
 """Finds the tables that a build names, those that its earlier statements create among them."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
 import msgspec
@@ -34,12 +35,23 @@ class _Name(msgspec.Struct):
 def build_name(person: int, path: list[str], build_schema: str, new_name: str) -> _Name: ...
 
 
+class Index(msgspec.Struct):
+    oid: int
+    name: str
+    table: str
+    needed: bool  # by a key, a foreign key or replication
+
+
+@entry_point
+def built_index(agent: int, build_schema: str, index_name: str) -> Index | None: ...
+
+
 class Subjects:
     def __init__(self, call: Call) -> None:
         self.call, self.schema = call, str(call.agent.options["build_schema"])
         self._subjects: dict[str, Subject] = {}
 
-    def create(self, relation: Node, columns: list[Node]) -> Subject:
+    def create(self, relation: Node, columns: Sized) -> Subject:
         if relation.get("schemaname", self.schema) != self.schema:
             raise Refusal("out_of_scope", f"You may create tables only in {self.schema}.", "Leave the schema out.")
         if not columns:
@@ -72,6 +84,21 @@ class Subjects:
             for table, _ in self.call.tables([entry.oid]) if subject.own else ():
                 subject.columns = {column.name: column.type for column in table.columns}
         return self._subjects[entry.name]
+
+    def index(self, relation: Node) -> tuple[Index, Subject]:
+        """One that the agent may drop, and its table. Whether there is another of that name is not told."""
+        schema, name = relation.get("schemaname"), relation["relname"]
+        found = self.call.ask(built_index(self.call.agent.id, self.schema, name))
+        table = found and self.find({"schemaname": self.schema, "relname": found.table})
+        if not (found and table and table.own and schema in (None, self.schema)):
+            raise not_own(f"The index {name}", "dropped")
+        if found.needed:
+            raise Refusal(
+                "out_of_scope",
+                f"{found.name} can't be dropped: a key, a foreign key or replication needs it.",
+                "Build the table again without it, or ask your person to make this change.",
+            )
+        return found, table
 
     def parent(self, relation: Node) -> Subject:
         parent = self.find(relation)

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+import msgspec
+
 from countersign.calls import failures
 from countersign.calls.call import Call, configure
 from countersign.calls.refusals import Refusal
@@ -10,6 +12,7 @@ from countersign.calls.tools import Reply
 from countersign.db.commands import Answer, Command, entry_point
 from countersign.db.errors import Overdue, ServerError
 from countersign.db.quoting import identifier
+from countersign.features.builds import filling
 from countersign.features.builds.steps import Drop, Step
 from countersign.features.builds.subjects import would_hide
 
@@ -31,6 +34,11 @@ _GUEST_LIMITS = (
 class Done:
     lost: dict[str, int] = field(default_factory=dict)  # the rows or values that go with each thing dropped
     replicated: list[str] = field(default_factory=list)
+    filled: dict[str, filling.Measure] = field(default_factory=dict)  # by table
+
+    @property
+    def row_count(self) -> int:
+        return sum(self.lost.values()) + sum(measure.row_count for measure in self.filled.values())
 
 
 @entry_point
@@ -80,9 +88,38 @@ class _Work:
     def _take(self, step: Step) -> None:
         for drop in step.drops:
             self._make_ready(drop)
-        self._send(self.call.as_person("execute", step.sql))
-        if step.verb != "DROP TABLE":
+        if step.fill:
+            self._create_as(step.subjects[0].name, step.fill)
+        else:
+            self._send(self.call.as_person("execute", step.sql))
+        if not step.verb.startswith("DROP"):
             self._adopt(step)
+
+    def _create_as(self, table: str, fill: filling.Fill) -> None:
+        call, most = self.call, self.call.limit("write_rows")
+        self._send(configure({"row_security": "on"}))
+        try:
+            if not self._to_commit:
+                # Before anything is written. Twice in one snapshot, so that only the query itself can differ.
+                first, second = self._measure(fill.rows(most), fill.rows(most))
+                filling.require_fit(call, table, [*self.done.filled.values(), first])
+                if first != second:
+                    raise Refusal(
+                        "not_repeatable",
+                        f"The query gives {table} other rows each time it runs.",
+                        "Leave out random() and its like, and give LIMIT an ORDER BY.",
+                    )
+            self._send(call.as_person("execute", fill.creation(table, most)))
+        except ServerError as error:
+            call.worker.rollback()
+            raise failures.of_run(call, error, fill.query.text, fill.query.entries, wrote=False) from None
+        self._send(configure({"row_security": "off"}))
+        (self.done.filled[table],) = self._measure(f"TABLE {table}")
+        filling.require_fit(call, table, list(self.done.filled.values()))
+
+    def _measure(self, *queries: str) -> list[filling.Measure]:
+        answer = self._send(self.call.as_person("value", filling.measuring(*queries)))
+        return msgspec.json.decode(answer, type=list[filling.Measure])
 
     def _count_unlocked(self, drops: list[Drop]) -> None:
         """A commit counts again under the lock. This finds out, while nobody waits, whether there is time for that."""
