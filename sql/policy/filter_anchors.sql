@@ -5,8 +5,9 @@
 CREATE OR REPLACE FUNCTION countersign_private.marked_columns(lens oid, relation oid) RETURNS name[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT attname FROM pg_attribute, aclexplode(attacl)
-                 WHERE attrelid = relation AND NOT attisdropped AND grantee = lens ORDER BY attnum);
+    RETURN ARRAY(SELECT attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+                 WHERE attrelid = relation AND NOT attisdropped
+                   AND attacl @> makeaclitem(lens, relowner, 'REFERENCES', false) ORDER BY attnum);
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.filter_holds(entry countersign.scope_tables) RETURNS boolean

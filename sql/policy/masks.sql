@@ -45,9 +45,9 @@ BEGIN
             'masks', coalesce(jsonb_object_agg(attname, entry.masks->attname) FILTER (WHERE entry.masks ? attname), '{}'),
             'matches', coalesce(jsonb_agg(attname ORDER BY attname) FILTER (WHERE attname = ANY (entry.matches)), '[]'),
             'mask_types', coalesce(jsonb_object_agg(attname, countersign_private.base_name(atttypid)), '{}'))
-        FROM pg_attribute, aclexplode(attacl)
-        WHERE attrelid = entry.relation AND NOT attisdropped AND privilege_type = 'REFERENCES'
-          AND grantee = countersign_private.grant_holder(entry)
+        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+        WHERE attrelid = entry.relation AND NOT attisdropped AND (entry.masks ? attname OR attname = ANY (entry.matches))
+          AND attacl @> makeaclitem(countersign_private.grant_holder(entry), relowner, 'REFERENCES', false)
           AND (person IS NULL OR has_column_privilege(person, attrelid, attnum, 'SELECT')));
 END $$;
 

@@ -1,19 +1,27 @@
 -- An agent's scope, read afresh from the grants on every call.
 
--- Read from the ACL itself: has_column_privilege() would count what PUBLIC holds.
-CREATE OR REPLACE FUNCTION countersign_private.granted(holder oid, relation oid) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- What each of these roles holds on a table. Read from the ACL itself: has_column_privilege() would count what PUBLIC holds.
+CREATE OR REPLACE FUNCTION countersign_private.grants_on(relation oid, holders oid[]) RETURNS TABLE (holder oid, grants jsonb)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
-    RETURN (
-        SELECT jsonb_build_object(
-            'read', coalesce(jsonb_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'SELECT'), '[]'),
-            'insert', coalesce(jsonb_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'INSERT'), '[]'),
-            'update', coalesce(jsonb_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'UPDATE'), '[]'),
-            'delete', EXISTS (SELECT FROM pg_class c, aclexplode(c.relacl) g
-                              WHERE c.oid = relation AND g.grantee = holder AND g.privilege_type = 'DELETE'))
-        FROM pg_attribute, aclexplode(attacl)
-        WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND grantee = holder);
+    RETURN QUERY
+    SELECT grantee, jsonb_build_object(
+        'read', coalesce(array_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'SELECT'), '{}'),
+        'insert', coalesce(array_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'INSERT'), '{}'),
+        'update', coalesce(array_agg(attname ORDER BY attnum) FILTER (WHERE privilege_type = 'UPDATE'), '{}'),
+        'delete', bool_or(privilege_type = 'DELETE'))
+    FROM (SELECT attname, attnum, g.grantee, g.privilege_type FROM pg_attribute, aclexplode(attacl) AS g
+          WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
+          UNION ALL SELECT NULL, NULL, g.grantee, g.privilege_type FROM pg_class c, aclexplode(c.relacl) AS g
+          WHERE c.oid = relation AND g.privilege_type = 'DELETE'
+          UNION ALL SELECT NULL, NULL, unnest(holders), 'none') AS held
+    WHERE grantee = ANY (holders) GROUP BY grantee;
 END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.granted(holder oid, relation oid) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT grants FROM countersign_private.grants_on(relation, ARRAY[coalesce(holder, 1)])  -- no role has the OID 1
+$$;
 
 -- The scope role holds nothing on a filtered table, so that a missed rewrite is denied. Another role keeps those grants.
 CREATE OR REPLACE FUNCTION countersign_private.grant_holder(entry countersign.scope_tables) RETURNS oid

@@ -67,10 +67,16 @@ def _enact(admin: Administration, before: State, after: State, relations: dict[i
     for name in before.agents.keys() - after.agents.keys():
         login = _retire(db, before.agents[name].id)
         roles.drop(db, login)
-    warnings = []
+    in_order = roles.fully_equipped(db)
     for name, agent in after.agents.items():
-        _enact_agent(db, name, before.agents.get(name), agent, relations)
-        warnings += verifying.verify(db, name, agent)
+        was = before.agents.get(name)
+        if was == agent and was.id in in_order:
+            agent.id = was.id
+        else:
+            _enact_agent(db, name, was, agent, relations)
+    withheld.replace(db, {agent.id: agent.withheld for agent in after.agents.values()})
+    roles.grant_surroundings(db)
+    warnings = verifying.verify(db, after, relations)
     approvers = [(role, None) for role in after.approvers] + [
         (role, a.id) for a in after.agents.values() for role in a.approvers
     ]
@@ -145,8 +151,6 @@ def _enact_agent(
             roles.set_table(db, agent.id, relations[oid], agent.grants.get(oid))
     if had != agent.grants:
         db.rows("SELECT countersign_private.anchor_filters($1)", agent.id)
-    withheld.replace(db, agent.id, agent.withheld)
-    roles.grant_surroundings(db, agent.id)
 
 
 def _restore_login(db: Session, name: str, agent_id: int) -> None:

@@ -89,6 +89,39 @@ def equip(db: Session, agent_id: int) -> None:
         db.execute(f"GRANT {lenses} TO {lens}")
 
 
+def fully_equipped(db: Session) -> set[int]:
+    """The agents that still have all that equip() gave them, and so need no visit unless their policy changes."""
+    return set(
+        db.column(
+            """WITH named AS MATERIALIZED (
+                   SELECT a.*, to_regrole(countersign_private.role_name('scope', id)) AS scope,
+                          to_regrole(countersign_private.role_name('lens', id)) AS lens,
+                          to_regrole(countersign_private.role_name('filtered', id)) AS filtered
+                   FROM countersign.agents a WHERE retired_at IS NULL),
+               runners AS MATERIALIZED (
+                   SELECT proname::text, proowner FROM pg_proc
+                   WHERE pronamespace = 'countersign_private'::regnamespace AND prosecdef
+                     AND proacl = ARRAY[makeaclitem(proowner, proowner, 'EXECUTE', false)]),
+               settings AS MATERIALIZED (SELECT setrole, unnest(setconfig) AS setting FROM pg_db_role_setting),
+               memberships AS MATERIALIZED (SELECT member, roleid FROM pg_auth_members)
+               SELECT a.id FROM named a JOIN pg_roles login ON login.oid = a.login
+               JOIN pg_roles person ON person.oid = a.person JOIN pg_roles lens ON lens.oid = a.lens
+               WHERE filtered IS NOT NULL AND person.rolname::text = person_name
+                 AND login.rolconnlimit = (limits->>'connections')::integer
+                 AND lens.rolbypassrls = person.rolbypassrls
+                 AND ('run_as_scope_' || id, scope::oid) IN (TABLE runners)
+                 AND ('run_as_person_' || id, person.oid) IN (TABLE runners)
+                 AND (lens.oid, person.oid) IN (TABLE memberships)
+                 AND (login.oid, countersign_private.role_name('agents')::regrole::oid) IN (TABLE memberships)
+                 AND (login.oid, 'search_path=countersign, public') IN (TABLE settings)
+                 AND (login.oid, 'idle_in_transaction_session_timeout=5min') IN (TABLE settings)
+                 AND ((login.oid, format('temp_file_limit=%sMB', limits->>'temp_file_mb')) IN (TABLE settings)
+                      OR NOT has_parameter_privilege('temp_file_limit', 'SET'))
+                 AND pg_has_role(a.scope, 'USAGE') AND pg_has_role(a.lens, 'USAGE')"""
+        )
+    )
+
+
 def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | None) -> None:
     scope, filtered = name(db, "scope", agent_id), name(db, "filtered", agent_id)
     filtered_since = db.value(
@@ -125,24 +158,27 @@ def set_table(db: Session, agent_id: int, relation: Relation, grant: Grant | Non
     )
 
 
-def grant_surroundings(db: Session, agent_id: int) -> None:
+def grant_surroundings(db: Session, agent_id: int | None = None) -> None:
     """Lets the scope role name what the person can. Which functions an agent may call is the allow-list's to say."""
     for command in db.column(
-        """SELECT format('GRANT USAGE ON SCHEMA %s TO %I', n.oid::regnamespace, $2)
-           FROM pg_namespace n, countersign.agents a
-           WHERE a.id = $1 AND countersign_private.is_application_schema(n.nspname)
-             AND has_schema_privilege(a.person, n.oid, 'USAGE') AND NOT has_schema_privilege($2, n.oid, 'USAGE')
-             AND has_schema_privilege(n.oid, 'USAGE WITH GRANT OPTION')
+        """WITH agents AS MATERIALIZED (
+               SELECT person, countersign_private.role_name('scope', id)::regrole AS scope FROM countersign.agents
+               WHERE retired_at IS NULL AND id = coalesce($1::bigint, id)),
+           schemas AS MATERIALIZED (
+               SELECT oid FROM pg_namespace WHERE countersign_private.is_application_schema(nspname)),
+           functions AS MATERIALIZED (
+               SELECT person, f.oid FROM pg_proc f, (SELECT DISTINCT person FROM agents) AS people
+               WHERE f.pronamespace IN (TABLE schemas) AND f.proacl IS NOT NULL AND f.prokind <> 'p'
+                 AND NOT has_function_privilege('public', f.oid, 'EXECUTE')
+                 AND has_function_privilege(person, f.oid, 'EXECUTE')
+                 AND has_function_privilege(f.oid, 'EXECUTE WITH GRANT OPTION'))
+           SELECT format('GRANT USAGE ON SCHEMA %s TO %s', oid::regnamespace, scope) FROM schemas, agents
+           WHERE has_schema_privilege(person, oid, 'USAGE') AND NOT has_schema_privilege(scope, oid, 'USAGE')
+             AND has_schema_privilege(oid, 'USAGE WITH GRANT OPTION')
            UNION ALL
-           SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I', f.oid::regprocedure, $2)
-           FROM pg_proc f JOIN pg_namespace n ON n.oid = f.pronamespace, countersign.agents a
-           WHERE a.id = $1 AND f.proacl IS NOT NULL AND f.prokind <> 'p'
-             AND countersign_private.is_application_schema(n.nspname)
-             AND has_function_privilege(a.person, f.oid, 'EXECUTE')
-             AND NOT has_function_privilege($2, f.oid, 'EXECUTE')
-             AND has_function_privilege(f.oid, 'EXECUTE WITH GRANT OPTION')""",
+           SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, scope)
+           FROM functions JOIN agents USING (person) WHERE NOT has_function_privilege(scope, oid, 'EXECUTE')""",
         agent_id,
-        name(db, "scope", agent_id),
     ):
         db.execute(command)
 

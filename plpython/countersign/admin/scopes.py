@@ -1,7 +1,7 @@
 """Turns the tables and patterns that a policy lists into what one agent is granted on each table."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from countersign.admin import cascades, entries, hiding
 from countersign.admin.catalog import Relation
@@ -23,6 +23,9 @@ class Resolver:
         self._by_name = {(relation.schema, relation.bare_name): relation for relation in relations.values()}
         self._filters: dict[tuple[int, str], tuple[str, str]] = {}
         self._matches: dict[str, set[tuple[int, str]]] = {}
+        self.existing_roles: set[str] = set()  # those that wanted.py has checked
+        self._grants: dict[Hashable, dict[tuple[Relation, Path], Grant]] = {}
+        self._found: dict[str, list[Relation]] = {}
         self._function_names: dict[str, list[str]] = {}
 
     def sections(self, agent: str) -> list[tuple[Path, ScopeSection]]:
@@ -57,10 +60,12 @@ class Resolver:
             chosen.pop(relation, None)
         hidden = self.hidden(agent)
         spread = hiding.spread(hidden, [relation for relation, (_, _, entry) in chosen.items() if not entry.trust])
-        grants = {
-            r.oid: self._grant(r, path, entry, hidden if entry.trust else spread)
-            for r, (_, path, entry) in chosen.items()
-        }
+        # Agents that share a scope mostly get the same grants from it. Each has a copy, which later steps may change.
+        known = self._grants.setdefault((frozenset(hidden), frozenset(spread)), {})
+        for relation, (_, path, entry) in chosen.items():
+            if (relation, path) not in known:
+                known[relation, path] = self._grant(relation, path, entry, hidden if entry.trust else spread)
+        grants = {relation.oid: Grant(**vars(known[relation, path])) for relation, (_, path, _) in chosen.items()}
         self._drop_wider_children(grants, [relation for relation, (rank, _, _) in chosen.items() if not rank[0]])
         cascades.spread_holds(self.relations, grants)
         return {oid: grant for oid, grant in grants.items() if grant.read}
@@ -107,6 +112,11 @@ class Resolver:
         return found | {child for relation in found for child in relation.descendants()}
 
     def find(self, text: str, path: Path) -> list[Relation]:
+        if text not in self._found:
+            self._found[text] = self._find(text, path)
+        return list(self._found[text])
+
+    def _find(self, text: str, path: Path) -> list[Relation]:
         parts = split_names(text, ".")
         schema, name = ["public", *parts][-2:] if 0 < len(parts) <= 2 else ("", "")
         if "*" in text:

@@ -1,6 +1,7 @@
 """What a policy comes to once it is resolved, and that state as the database has it now."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -74,35 +75,44 @@ class Administration:
 
 
 def current(db: Session, relations: dict[int, Relation]) -> State:
-    def approvers(agent_id: int | None) -> list[str]:
-        return db.column(
-            "SELECT r.rolname::text FROM countersign.approvers a JOIN pg_roles r ON r.oid = a.approver"
-            ' WHERE agent_id IS NOT DISTINCT FROM $1::bigint ORDER BY r.rolname COLLATE "C"',
-            agent_id,
-        )
-
+    """In a few queries, however many agents there are."""
+    approvers: dict[int | None, list[str]] = defaultdict(list)
+    for row in db.rows(
+        "SELECT agent_id, r.rolname::text AS name FROM countersign.approvers a JOIN pg_roles r ON r.oid = a.approver"
+        ' ORDER BY r.rolname COLLATE "C"'
+    ):
+        approvers[row["agent_id"]].append(row["name"])
     options = json.loads(db.value("SELECT options::text FROM countersign.installation"))
-    state = State({}, approvers(None), sorted(roles.members(db, "analysts")), options)
+    state, grants = State({}, approvers[None], sorted(roles.members(db, "analysts")), options), _grants(db, relations)
     for row in db.rows(
         "SELECT id, name, pg_get_userbyid(person)::text AS person, email, write_mode::text, limits::text, options::text"
         " FROM countersign.agents WHERE retired_at IS NULL"
     ):
-        grants = {
-            table["oid"]: Grant(**json.loads(table["grant"]))
-            for table in db.rows(
-                """SELECT relation::bigint AS oid, (
-                       countersign_private.granted(countersign_private.grant_holder(s), relation)
-                       || to_jsonb(s) - '{id, agent_id, relation, filtered_since}'::text[]
-                       || CASE WHEN s.masks = '{}' AND s.matches = '{}' THEN '{}'
-                               ELSE countersign_private.masks_of(s, NULL) - 'mask_types' END
-                       || CASE WHEN countersign_private.filter_holds(s) THEN '{}'::jsonb ELSE '{"row_filter": "?"}' END
-                   )::text AS grant FROM countersign.scope_tables s WHERE agent_id = $1""",
-                row["id"],
-            )
-            if table["oid"] in relations
-        }
-        settings = (json.loads(row["limits"]), json.loads(row["options"]), approvers(row["id"]))
+        settings = (json.loads(row["limits"]), json.loads(row["options"]), approvers[row["id"]])
         state.agents[row["name"]] = AgentState(
-            row["person"], row["email"], row["write_mode"], *settings, grants, row["id"]
+            row["person"], row["email"], row["write_mode"], *settings, grants[row["id"]], row["id"]
         )
     return state
+
+
+def _grants(db: Session, relations: dict[int, Relation]) -> dict[int, dict[int, Grant]]:
+    """By agent and table. A table's ACL has an item for each agent, so it is read once for all of them."""
+    found: dict[int, dict[int, Grant]] = defaultdict(dict)
+    for row in db.rows(
+        """WITH entries AS MATERIALIZED (
+               SELECT s, s.relation, countersign_private.grant_holder(s) AS holder FROM countersign.scope_tables s)
+           SELECT (s).agent_id, relation::bigint AS oid, g.grants::text, (
+               to_jsonb(s) - '{id, agent_id, relation, filtered_since}'::text[]
+               || CASE WHEN (s).masks = '{}' AND (s).matches = '{}' THEN '{}'
+                       ELSE countersign_private.masks_of(s, NULL) - 'mask_types' END
+               || CASE WHEN (s).row_filter IS NULL OR countersign_private.filter_holds(s) THEN '{}'::jsonb
+                       ELSE '{"row_filter": "?"}' END)::text AS entry
+           FROM entries LEFT JOIN (
+               SELECT relation, held.*
+               FROM (SELECT relation, array_agg(holder) AS holders FROM entries GROUP BY 1) AS tables,
+                    countersign_private.grants_on(relation, holders) AS held) AS g USING (relation, holder)"""
+    ):
+        if row["oid"] in relations:
+            held = json.loads(row["grants"] or '{"read": [], "insert": [], "update": [], "delete": false}')
+            found[row["agent_id"]][row["oid"]] = Grant(**held, **json.loads(row["entry"]))
+    return found

@@ -1,52 +1,86 @@
 """Judges an agent's scope as its calls will find it, which is possible only once the grants are in place."""
 
 import json
+from collections.abc import Hashable, Iterator
+from typing import Any
 
+from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
-from countersign.admin.state import AgentState
+from countersign.admin.state import AgentState, State
 from countersign.db.session import Session
 from countersign.policy.problems import AdminError
 
 
-def verify(db: Session, name: str, agent: AgentState) -> list[str]:
-    """Refuses a table that would be closed, and gives warnings."""
-    warnings = []
-    for row in db.rows(
-        """SELECT s.relation::bigint AS oid, s.relation::text AS name, c.relkind IN ('v', 'm') AS is_view,
-                  has_any_column_privilege(a.person, s.relation, 'SELECT') AS readable,
-                  NOT has_table_privilege(a.person, s.relation, 'SELECT') AS may_lack_rights,
-                  countersign_private.scope_entry(a.id, s.relation)::text AS entry,
+def verify(db: Session, state: State, relations: dict[int, Relation]) -> list[str]:
+    """Refuses a table that would be closed, and gives warnings. Agents that are alike in a table share its verdict."""
+    warnings: list[str] = []
+    facts: dict[Hashable, dict[str, Any]] = {}
+    for name, agent in state.agents.items():
+        cases = _cases(agent, relations)
+        if unknown := [str(oid) for oid, case in cases.items() if case not in facts]:
+            facts |= {cases[row["oid"]]: row for row in _look_up(db, agent, unknown)}
+        for oid in sorted(cases, key=lambda oid: relations[oid].name):
+            warnings += _judge(name, agent, agent.grants[oid], facts[cases[oid]])
+    return warnings
+
+
+def _cases(agent: AgentState, relations: dict[int, Relation]) -> dict[int, Hashable]:
+    """For each table, all that its verdict can depend on. For a view or a family, that is the whole scope."""
+
+    def essence(oid: int) -> str:
+        grant = agent.grants[oid]
+        # The text of a filter matters only beside that of a relative's.
+        row_filter = grant.row_filter if _has_family(relations[oid]) else bool(grant.row_filter)
+        return repr((agent.person, oid, vars(grant) | {"row_filter": row_filter, "path": None}))
+
+    own = {oid: essence(oid) for oid in agent.grants}
+    whole = repr((sorted(own.values()), agent.withheld, agent.options["functions"]))
+    return {oid: (own[oid], whole if relations[oid].kind in "vm" or _has_family(relations[oid]) else "") for oid in own}
+
+
+def _has_family(relation: Relation) -> bool:
+    return bool(relation.parents or relation.children)
+
+
+def _look_up(db: Session, agent: AgentState, tables: list[str]) -> list[dict[str, Any]]:
+    rows = db.rows(
+        """SELECT c.oid::bigint, c.oid::regclass::text AS name, c.relkind IN ('v', 'm') AS is_view,
+                  has_any_column_privilege(a.person, c.oid, 'SELECT') AS readable,
+                  NOT has_table_privilege(a.person, c.oid, 'SELECT') AS may_lack_rights,
+                  countersign_private.scope_entry(a.id, c.oid)::text AS entry,
                   c.relrowsecurity AND countersign_private.session_user_policy(c.oid) IS NOT NULL AS uses_session_user,
                   CASE WHEN c.relhasrules OR c.relhassubclass OR c.relkind = 'f'
-                       THEN countersign_private.write_obstacle(s.relation) END AS obstacle
-           FROM countersign.scope_tables s JOIN countersign.agents a ON a.id = s.agent_id
-           JOIN pg_class c ON c.oid = s.relation
-           WHERE a.id = $1 ORDER BY 2""",
+                       THEN countersign_private.write_obstacle(c.oid) END AS obstacle
+           FROM countersign.agents a, pg_class c WHERE a.id = $1 AND c.oid = ANY ($2::oid[])""",
         agent.id,
-    ):
-        grant, entry = agent.grants[row["oid"]], json.loads(row["entry"] or "{}")
-        if problem := entry.get("problem"):
-            hint = "Give both the same hide, mask and where, leave this one out, or say trust = true if that is meant."
-            if row["is_view"]:
-                hint = "Leave it out, or say trust = true if that is meant."
-            elif row["uses_session_user"] and entry["read"]:
-                hint = "Use current_user, which is the person."
-            raise AdminError(f"{grant.path}: {name} can't be given {row['name']}: {problem}.", hint)
-        if grant.matches and not entry.get("matches") and not row["may_lack_rights"]:
-            raise AdminError(
-                f"{grant.path}.match: the rows of {row['name']} can't be told apart by what {name} sees.",
-                "match needs a table whose key is visible and not masked, and which has no inheritance children.",
-            )
-        if not row["readable"]:
-            warnings.append(f"{agent.person} may not read {row['name']}, so {name} can't either.")
-        if row["obstacle"] and (grant.insert or grant.update or grant.delete):
-            warnings.append(f"Writes by {name} to {row['name']} will be refused: {row['obstacle']}.")
-        if lost := _lost_verbs(grant, entry):
-            warnings.append(
-                f"{name} may {' and '.join(lost)} less in {row['name']} than its entry says: a parent, partition or "
-                "child has a stricter entry, and the strictest holds."
-            )
-    return warnings
+        tables,
+    )
+    return [row | {"entry": json.loads(row["entry"] or "{}")} for row in rows]
+
+
+def _judge(name: str, agent: AgentState, grant: Grant, row: dict[str, Any]) -> Iterator[str]:
+    entry = row["entry"]
+    if problem := entry.get("problem"):
+        hint = "Give both the same hide, mask and where, leave this one out, or say trust = true if that is meant."
+        if row["is_view"]:
+            hint = "Leave it out, or say trust = true if that is meant."
+        elif row["uses_session_user"] and entry["read"]:
+            hint = "Use current_user, which is the person."
+        raise AdminError(f"{grant.path}: {name} can't be given {row['name']}: {problem}.", hint)
+    if grant.matches and not entry.get("matches") and not row["may_lack_rights"]:
+        raise AdminError(
+            f"{grant.path}.match: the rows of {row['name']} can't be told apart by what {name} sees.",
+            "match needs a table whose key is visible and not masked, and which has no inheritance children.",
+        )
+    if not row["readable"]:
+        yield (f"{agent.person} may not read {row['name']}, so {name} can't either.")
+    if row["obstacle"] and (grant.insert or grant.update or grant.delete):
+        yield (f"Writes by {name} to {row['name']} will be refused: {row['obstacle']}.")
+    if lost := _lost_verbs(grant, entry):
+        yield (
+            f"{name} may {' and '.join(lost)} less in {row['name']} than its entry says: a parent, partition or "
+            "child has a stricter entry, and the strictest holds."
+        )
 
 
 def _lost_verbs(grant: Grant, entry: dict[str, object]) -> list[str]:

@@ -75,7 +75,7 @@ def _agent(admin: Administration, resolver: Resolver, name: str) -> AgentState:
 def existing_roles(resolver: Resolver, names: Iterable[str], *path: str) -> list[str]:
     """Refuses a name that is an agent's, one of the toolkit's or nobody's."""
     db = resolver.db
-    for name in names:
+    for name in (name for name in names if name not in resolver.existing_roles):
         if name in resolver.policy.agents or roles.is_agent_login(db, name):
             raise AdminError(f"{where(*path)}: {name} is an agent.", "Name a person's role.")
         if roles.oid(db, name) is None or name.startswith(("pg_", "countersign_")):
@@ -84,6 +84,7 @@ def existing_roles(resolver: Resolver, names: Iterable[str], *path: str) -> list
                 f"{where(*path)}: there is no role {name}.",
                 did_you_mean(name, known) + "Countersign uses existing roles, and makes none for people.",
             )
+        resolver.existing_roles.add(name)
     return sorted(set(names))
 
 

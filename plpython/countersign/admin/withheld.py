@@ -55,21 +55,26 @@ def _still_excluded(tables: set[Relation], listed: set[int]) -> set[int]:
     }
 
 
-def replace(db: Session, agent_id: int, withheld: Withheld) -> None:
-    db.rows("DELETE FROM countersign.withheld_tables WHERE agent_id = $1", agent_id)
-    _add(db, agent_id, withheld)
+def replace(db: Session, by_agent: dict[int, Withheld]) -> None:
+    db.rows("DELETE FROM countersign.withheld_tables")
+    _add(db, by_agent)
 
 
-def _add(db: Session, agent_id: int, withheld: Withheld) -> None:
-    hidden: dict[int, list[str]] = {oid: [] for oid in withheld.excluded}
-    for oid, name in sorted(withheld.hidden):
-        hidden.setdefault(oid, []).append(name)
+def _add(db: Session, by_agent: dict[int, Withheld]) -> None:
+    records = []
+    for agent_id, withheld in by_agent.items():
+        hidden: dict[int, list[str]] = {oid: [] for oid in withheld.excluded}
+        for oid, name in sorted(withheld.hidden):
+            hidden.setdefault(oid, []).append(name)
+        records += [
+            {"agent": agent_id, "id": oid, "excluded": oid in withheld.excluded, "hidden": names}
+            for oid, names in hidden.items()
+        ]
     db.rows(
-        """INSERT INTO countersign.withheld_tables SELECT $1, id, excluded, hidden
-           FROM jsonb_to_recordset($2::jsonb) AS given (id oid, excluded boolean, hidden text[])
+        """INSERT INTO countersign.withheld_tables SELECT agent, id, excluded, hidden
+           FROM jsonb_to_recordset($1::jsonb) AS given (agent bigint, id oid, excluded boolean, hidden text[])
            ON CONFLICT DO NOTHING""",
-        agent_id,
-        json.dumps([{"id": oid, "excluded": oid in withheld.excluded, "hidden": hidden[oid]} for oid in hidden]),
+        json.dumps(records),
     )
 
 
@@ -85,4 +90,4 @@ def add_from_stored_policy(db: Session, read: Callable[[str], Policy]) -> None:
     resolver = Resolver(db, catalog.load(db), policy)
     for agent in (agent for agent in agents if agent["name"] in policy.agents):
         listed = db.rows("SELECT relation::bigint FROM countersign.scope_tables WHERE agent_id = $1", agent["id"])
-        _add(db, agent["id"], of(resolver, agent["name"], {row["relation"] for row in listed}))
+        _add(db, {agent["id"]: of(resolver, agent["name"], {row["relation"] for row in listed})})

@@ -1,5 +1,6 @@
 """The one kind of error that a policy or an administrative operation raises, and how it names a key."""
 
+import functools
 import json
 import re
 
@@ -10,6 +11,7 @@ class AdminError(Exception):
         self.hint, self.detail = hint, detail
 
 
+@functools.lru_cache(maxsize=10_000)
 def where(*path: str) -> str:
     """A key as the file would spell it."""
     return ".".join(

@@ -1,7 +1,10 @@
 """The manual keeps up with the product."""
 
+import json
 import re
 from pathlib import Path
+
+import pytest
 
 from devtools import demo, reference
 from devtools.setup import example_shop
@@ -9,6 +12,9 @@ from tests.harness import ok
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MASKED_CUSTOMER = """
+    CREATE TABLE customer AS SELECT 1 AS id, 'Ann' AS name, 'ann@example.com' AS email, '4111111111111234' AS card;
+    ALTER TABLE customer ADD PRIMARY KEY (id), OWNER TO app"""
 
 
 def blocks(page, language):
@@ -37,6 +43,28 @@ def test_the_example_policy_applies(db):
         "public.customer",
         "public.product",
     ]
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "agent"),
+    [
+        ("getting-started", "An application with one owner role", "support_bot"),
+        ("getting-started", "Tenants under row security", "tenant_1"),
+        ("masks", "Masks", "support_bot"),
+    ],
+)
+def test_a_worked_example_gives_the_replies_that_it_shows(db, page, heading, agent):
+    section = (ROOT / f"docs/{page}.md").read_text().partition(f"# {heading}\n")[2].partition("\n## ")[0]
+    (policy,), (*schema, calls) = (re.findall(rf"```{kind}\n(.*?)```", section, re.DOTALL) for kind in ("toml", "sql"))
+    if not db.value("SELECT to_regrole('app')"):
+        db.execute("CREATE ROLE app")
+    db.execute(schema[0] if schema else MASKED_CUSTOMER)
+    assert ok(db.apply_policy(policy))["warnings"] == []
+    lines = calls.splitlines()
+    for call, shown in zip(lines[::2], lines[1::2], strict=True):
+        reply = db.agent(agent).value(call)
+        gist = reply.get("state", reply.get("rows")) if reply["ok"] else reply["error"]["code"]
+        assert f"-- {json.dumps(gist, default=float)}" == shown
 
 
 def test_the_readmes_transcript_is_the_demos(server, capsys):

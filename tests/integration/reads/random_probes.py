@@ -4,6 +4,11 @@ from tests.generated import EXCLUDED
 
 _ANYWHERE = ["t.id", "t.n", "t.label::int", "t.label::int", "(t).n", "0", "1", "6", "2000"]
 _WHOLE_ROWS = ["length(t::text)", "length(to_jsonb(t)::text)", "pg_column_size(t.*)"]
+_MASKED = [
+    *("length(t.contact)", "t.contact::int", "length((t).contact)", "strpos(contact, 'other')"),
+    *("(t.contact = 'c1@x1.org')::int", "(contact IN ('c11@x2.org', 'c21@x0.org'))::int", "(t.contact > 'cn')::int"),
+    *("(t.contact = 'c2' || '@x2.org')::int", "(t.contact <> 'c2@x2.org')::int", "(t.contact LIKE 'co%')::int"),
+]
 _OFTEN_REFUSED = ["t.secret::int", "length(t.secret)", "length(t.echo)", "t.twice", "t.xmin::text::int * 0"]
 
 
@@ -24,7 +29,7 @@ class Probes:
     def number(self, depth=2):
         shape = self.pick("leaf", "leaf", "leaf", "leaf", "sum", "case", "query") if depth else "leaf"
         if shape == "leaf":
-            return self.pick(*self.chance.choices([_ANYWHERE, _WHOLE_ROWS, _OFTEN_REFUSED], [16, 3, 1])[0])
+            return self.pick(*self.chance.choices([_ANYWHERE, _WHOLE_ROWS, _MASKED, _OFTEN_REFUSED], [16, 3, 4, 1])[0])
         a, b, c = (self.number(depth - 1) for _ in range(3))
         if shape == "sum":
             return f"({a} {self.pick(*'+-/%')} {b})"
@@ -56,7 +61,7 @@ class Probes:
         # No new key ends in 6, 7 or 8, which are taken in only one of the worlds.
         return self.pick(
             f"UPDATE {table} t SET n = {value} WHERE {where} RETURNING *",
-            f"UPDATE {table} t SET label = '9' WHERE {where}",
+            f"UPDATE {table} t SET label = {self.pick('9', 'contact', 't::text')} WHERE {where}",
             f"UPDATE {table} t SET id = {first + self.pick(5, 9)} WHERE t.id % 10 = 1 AND t.id < 20",
             f"DELETE FROM {table} t WHERE {where}",
             f"DELETE FROM team WHERE id = {team}",

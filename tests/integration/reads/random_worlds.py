@@ -32,6 +32,7 @@ _VIEWS = {
     "of_items": ("SELECT id, n, label FROM item", 0.15),
     "of_member": ("SELECT id, n, label FROM {member}", 0.06),
     "of_secrets": ("SELECT id, n, secret AS label FROM item", 0.03),
+    "of_contacts": ("SELECT id, n, contact AS label FROM item", 0.03),
     "of_rows": ("SELECT id, n, item::text AS label FROM item", 0.03),
     "of_view": ("SELECT * FROM of_secrets", 0.03),
     "of_xml": ("SELECT 1 AS id, 1 AS n, query_to_xml('TABLE item', true, true, '')::text AS label", 0.04),
@@ -61,6 +62,7 @@ class Worlds:
         self.layout = chance.choice(["plain", "inherited", "inherited", "partitioned", "partitioned"])
         self.generated = sorted(some(chance, {"twice": 0.4, "echo": 0.3}))
         self.members = self._family()
+        self.mask = chance.choice(["email", "last4"])
         self.stores = [member for member in self.members if member.first_id is not None]
         self.entries = {member.name: member.entry for member in self.members if member.entry is not None}
         self.entries["team"] = some(chance, {HIDE: 0.3})
@@ -89,11 +91,11 @@ class Worlds:
 
     def _tables(self):
         columns = ["id int NOT NULL", "n int", "label text", "secret text DEFAULT 'new'", "mine boolean DEFAULT true"]
-        columns += ["team int", *(_GENERATED[name] for name in self.generated), "CONSTRAINT small CHECK (n < 1000)"]
+        columns += ["contact text", "team int", *(_GENERATED[name] for name in self.generated), "CONSTRAINT small CHECK (n < 1000)"]
         action = self.chance.choice(["CASCADE", "CASCADE", "SET NULL", "NO ACTION"])
         keys = f"PRIMARY KEY (id), FOREIGN KEY (team) REFERENCES team ON DELETE {action} ON UPDATE {action}"
-        yield f"CREATE TABLE team (id int PRIMARY KEY, n int, label text, secret text) {_NO_VACUUM};"
-        yield f"CREATE TABLE copies (id int, n int, label text, secret text) {_NO_VACUUM};"
+        yield f"CREATE TABLE team (id int PRIMARY KEY, n int, label text, secret text, contact text) {_NO_VACUUM};"
+        yield f"CREATE TABLE copies (id int, n int, label text, secret text, contact text) {_NO_VACUUM};"
         for member in self.members:
             storage = "PARTITION BY RANGE (id)" if member.first_id is None else _NO_VACUUM
             if not member.parent or member.late:
@@ -107,10 +109,7 @@ class Worlds:
     def _joining(self, member):
         if self.layout == "inherited":
             return f"ALTER TABLE {member.name} INHERIT item;"
-        return (
-            f"DROP TRIGGER IF EXISTS countersign_capture ON {member.name};"  # as docs/policy.md tells the DBA to
-            f"ALTER TABLE item ATTACH PARTITION {member.name} {_bounds(member)};"
-        )
+        return f"ALTER TABLE item ATTACH PARTITION {member.name} {_bounds(member)};"
 
     def _triggers(self):
         """None puts a withheld value where the policy shows it: the database's own code is trusted not to."""
@@ -141,12 +140,12 @@ class Worlds:
     def rows(self, world):
         """A script that puts the rows of world 0 or 1 in place of whatever is there."""
         hidden = HIDE in self.entries["team"]
-        teams = ", ".join(f"({n}, {n % 3}, '{n}', {_secret(n, world * hidden)})" for n in range(1, 5))
+        teams = ", ".join(f"({n}, {n % 3}, '{n}', {_secrets(n, world * hidden)})" for n in range(1, 5))
         script = [f"TRUNCATE team, copies, {', '.join(member.name for member in self.members)}"]
         script.append(f"INSERT INTO team VALUES {teams}")
         for member in self.stores:
             rows = ", ".join(_rows(member, world))
-            script.append(f"INSERT INTO {member.name} (id, n, label, secret, mine, team) VALUES {rows}")
+            script.append(f"INSERT INTO {member.name} (id, n, label, secret, contact, mine, team) VALUES {rows}")
         return _without_triggers("; ".join(script))
 
     def edit(self, chance):
@@ -155,6 +154,7 @@ class Worlds:
         restrictions, settings = member.restrictions(), [["n = 77"] * 2]
         if HIDE in restrictions:
             settings.append(["secret = 'edited'", "secret = 'changed'"])
+            settings.append(["contact = 'e1@x.org'", "contact = 'e22@x.org'"])
         if FILTER in restrictions:
             settings.append(["mine = false, n = 77, label = 'edited'", "mine = false, n = 78, label = 'changed'"])
         return [
@@ -172,8 +172,10 @@ def _bounds(member):
     return f"FOR VALUES FROM ({first}) TO ({first + 10})"
 
 
-def _secret(number, world):
-    return f"nullif('word {number}', 'word 2')" if world else f"'{number}'"
+def _secrets(number, world):
+    """`secret` and `contact`. A contact differs only behind its mask, and not at all in the rows that probes match."""
+    contact = f"'c{'other' * bool(world and number % 10 != 1)}{number}@x{number % 3}.org'"
+    return f"nullif('word {number}', 'word 2'), {contact}" if world else f"'{number}', {contact}"
 
 
 def _rows(member, world):
@@ -182,7 +184,7 @@ def _rows(member, world):
         number, mine = member.first_id + digit, digit < 5
         team = {1: 1, 2: 2, 3: 1, 5: 3}.get(digit, "NULL")
         if world and (EXCLUDED in restrictions or (FILTER in restrictions and not mine)):
-            yield f"({number}, 0, 'not a number {number}', {_secret(number, 1)}, {mine}, {team})"
+            yield f"({number}, 0, 'not a number {number}', {_secrets(number, 1)}, {mine}, {team})"
         elif digit <= 5:
-            secret = _secret(number, world * (HIDE in restrictions))
+            secret = _secrets(number, world * (HIDE in restrictions))
             yield f"({number}, {digit % 3 + 1}, '{digit}', {secret}, {mine}, {team})"
