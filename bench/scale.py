@@ -1,5 +1,6 @@
 """Calls in large databases."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
@@ -46,6 +47,21 @@ def scale(shop: Shop) -> Figures:
         for name, run in _CALLS.items():
             ours, beside = medians(200, partial(run, in_large), partial(run, in_small))
             yield Figure(f"{name} in the large database; beside a small one", ours, beside, at_most=1.2)
+
+
+def tenants(shop: Shop) -> Figures:
+    """Each is a tenant's, with the shop's tables from a shared scope, and a filter and a setting of its own."""
+
+    def policy(count: int) -> str:
+        return '[scopes.all]\ntables."public.*" = { update = true }\n' + "".join(
+            f'[agents.tenant_{n}]\nperson = "alice"\nemail = "{n}@example.com"\nscopes = ["all"]\nwrite = "confirm"\n'
+            f'settings = {{ "app.tenant" = {n} }}\ntables.item = {{ where = "id % 1000 = {n}" }}\n'
+            for n in range(count)
+        )
+
+    admin, counts = Shop(shop.server, "tenants").admin, itertools.count(300)
+    (taken,) = medians(5, lambda: database.call(admin, "apply_policy", policy=policy(next(counts))))
+    yield Figure("adding one agent to 300", taken, None, at_most=1000)
 
 
 def too_many(shop: Shop) -> Figures:

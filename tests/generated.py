@@ -21,8 +21,6 @@ from tests.harness import EVERYTHING, ROLES, Database
 SEED = os.environ.get("COUNTERSIGN_SEED", "1")
 HIDE, FILTER, GATE, READ_ONLY, EXCLUDED = "hide", "where", "gate", "read-only", "excluded"
 _KEYS = {HIDE: 'hide = ["secret"]', FILTER: 'where = "mine"', GATE: "gate = true"}
-# Where a schema has the column `contact`, an entry that hides `secret` masks it.
-_MASKED = 'mask = {{ contact = "{}" }}\nmatch = ["contact"]'
 _UNLIMITED = {"writes_per_hour": 10**6, "previews_per_hour": 10**6}
 LANGUAGES = ["English", "German"]
 
@@ -64,9 +62,9 @@ def member_entry(chance, of_parent):
     return (of_parent if chance.random() < 0.95 else set()) | ({own} if own else set())
 
 
-def policy_of(db, entries, mask=None, **limits):
-    """`entries` maps each listed table to its restrictions."""
-    keys = _KEYS | ({HIDE: f"{_KEYS[HIDE]}\n{_MASKED.format(mask)}"} if mask else {})
+def policy_of(db, entries, masking="", **limits):
+    """`entries` maps each listed table to its restrictions. `masking` is added to each entry that hides."""
+    keys = _KEYS | {HIDE: f"{_KEYS[HIDE]}\n{masking}"}
     tables = {
         name: "\n".join([*(keys[key] for key in keys if key in entry), "" if READ_ONLY in entry else EVERYTHING])
         for name, entry in entries.items()

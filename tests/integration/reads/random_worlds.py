@@ -62,7 +62,9 @@ class Worlds:
         self.layout = chance.choice(["plain", "inherited", "inherited", "partitioned", "partitioned"])
         self.generated = sorted(some(chance, {"twice": 0.4, "echo": 0.3}))
         self.members = self._family()
-        self.mask = chance.choice(["email", "last4"])
+        self.masking = f'mask = {{ contact = "{chance.choice(["email", "last4"])}" }}'
+        if self.layout != "inherited":  # where a key may repeat, and so apply refuses a match
+            self.masking += '\nmatch = ["contact"]'
         self.stores = [member for member in self.members if member.first_id is not None]
         self.entries = {member.name: member.entry for member in self.members if member.entry is not None}
         self.entries["team"] = some(chance, {HIDE: 0.3})

@@ -103,7 +103,7 @@ def test_replies_do_not_depend_on_what_is_hidden_or_filtered_out(databases, lang
     run = Run(f"secrecy in {language}", CASES)
     for number, chance in run.schemas():
         worlds = Worlds(chance)
-        policy, probes = policy_of(databases[0], worlds.entries, worlds.mask), Probes(chance, worlds)
+        policy, probes = policy_of(databases[0], worlds.entries, worlds.masking), Probes(chance, worlds)
         with run.schema(number) as steps:
             steps += [worlds.script, f"-- the policy: {worlds.entries}", worlds.after_apply]
             if not all(set_up(database, worlds, policy) for database in databases):
