@@ -131,7 +131,8 @@ def test_two_releases_at_once_queue_one_message(db):
             in_background(carol.approve_write, waiting["message_id"], waiting["preview_id"]),
         ]
         db.wait_for_blocked(2)
-    assert ok(racing[0].result()) == racing[1].result()
+    first, second = sorted((ok(each.result()) for each in racing), key=len)
+    assert second.pop("already")["by"] in ("bot", "carol") and first == second
     assert (queued(db), bot.whoami()["budget_left"]["sends_per_hour"]) == (1, 19)
 
 

@@ -25,8 +25,8 @@ def test_a_reader_drafts_a_report_and_only_an_approver_makes_it_a_tool(db, bot):
     assert (details(waiting)["SQL"], details(waiting)["Reads"]) == (sql, "public.sale")
     refused(bot.approve_write(waiting["pending_id"], waiting["preview_id"]), "not_permitted")
     assert reports(bot) == {}
-    done = ok(db.login("carol").approve(waiting))
-    assert done == db.login("carol").approve_write(waiting["pending_id"], waiting["preview_id"])
+    approval = waiting["pending_id"], waiting["preview_id"]
+    assert ok(db.login("carol").approve_write(*approval)) == db.login("carol").approve_write(*approval)
     assert reports(bot)["q"]["input_schema"] == {
         "type": "object",
         "properties": {
