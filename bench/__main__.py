@@ -20,6 +20,7 @@ _GROUPS = {
         application.application,
         scale.scale,
         scale.too_many,
+        scale.tenants,
     )
 }
 

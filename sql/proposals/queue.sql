@@ -5,7 +5,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- Expiry is read from the clock, so it holds whether or not anything has marked the row.
     RETURN to_jsonb(p) || CASE WHEN p.state = 'waiting' AND p.expires_at <= clock_timestamp()
-                               THEN '{"state": "expired"}'::jsonb ELSE '{}' END;
+                               THEN '{"state": "expired"}'::jsonb ELSE jsonb_strip_nulls(jsonb_build_object('state', p.stage)) END;
 END $$;
 
 -- Those of a commit's new keys that the scope still shows. Nothing tells whether their rows pass a row filter that has
@@ -47,7 +47,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE countersign.proposals
     SET state = new_state, decided_at = clock_timestamp(), decided_by = decider, note = new_note, reply = answer,
-        current_preview_id = preview,
+        stage = NULL, current_preview_id = preview,
         rules = CASE WHEN answer IS NULL THEN rules ELSE ARRAY(SELECT jsonb_array_elements_text(answer->'rules')) END
     WHERE id = proposal AND state = 'waiting';
     IF NOT FOUND THEN

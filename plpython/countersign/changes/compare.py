@@ -165,6 +165,11 @@ def fingerprint(outcome: Outcome, frees_clocks: bool = True) -> str:
     return hashlib.sha256(msgspec.msgpack.encode([rows, outcome.triggers, side_effects, *irreversible])).hexdigest()
 
 
+def row_digests(outcome: Outcome) -> list[bytes]:
+    """What fingerprint() covers of each row by itself. No trigger may have written the statement's table."""
+    return [hashlib.sha256(msgspec.msgpack.encode(row)).digest()[:16] for row in _canonical(outcome, frees_clocks=True)]
+
+
 def differing_columns(first: Outcome, second: Outcome) -> list[str]:
     """The visible columns in which two masked outcomes differ, for a message."""
     tallies: dict[tuple[str, str], Counter[Any]] = defaultdict(Counter)

@@ -35,9 +35,19 @@ class _Agreement:
 
 
 def preview(call: Call, statements: list[Statement], clock: str, expected_rows: int | None) -> Preview:
+    outcome, terms = agree(call, statements)
+    terms.clock = clock
+    shown = showing.of_outcome(outcome, expected_rows, terms.undo, call)
+    shown["warnings"] += sequences.warnings(call, outcome.deltas)
+    return Preview(shown, terms, outcome.needs | measuring.of(call, outcome.effects))
+
+
+def agree(call: Call, statements: list[Statement], first: Outcome | None = None) -> tuple[Outcome, Terms]:
+    """What the statements do, and what a commit of them is held to. `first` is a run that has been made already."""
     # Each run has a transaction of its own, so that now() differs between them as it will at the commit.
-    with call.transaction():
-        first = perform(Run(call), statements)
+    if first is None:
+        with call.transaction():
+            first = perform(Run(call), statements)
     second, agreed = _run_again(call, first, hold_rows=False)
     if agreed is None:
         # Someone else's commit between two runs looks like randomness, so a difference gets one more try.
@@ -55,10 +65,7 @@ def preview(call: Call, statements: list[Statement], clock: str, expected_rows: 
     # The locks are gone by now, so the rest may take its time.
     if agreed.memory > _WORTH_TRYING_MEMORY:
         snapshots.try_to_save(call, second)
-    agreed.terms.clock = clock
-    shown = showing.of_outcome(second, expected_rows, agreed.terms.undo, call)
-    shown["warnings"] += sequences.warnings(call, second.deltas)
-    return Preview(shown, agreed.terms, second.needs | measuring.of(call, second.effects))
+    return second, agreed.terms
 
 
 def _run_again(call: Call, earlier: Outcome, hold_rows: bool) -> tuple[Outcome, _Agreement | None]:

@@ -55,7 +55,7 @@ def carry_out(kind: Kind, terms: Terms, filing: Filing, allow_bulk: bool, previe
     if filing is not Filing.NEVER:
         # A proposal that has been waiting may have expired during the work.
         queue.require_waiting(queue.lock(call, proposal) if filing is Filing.QUEUED else queue.add(call, proposal))
-        reply = reply | {"pending_id": proposal.id, "state": "committed"}
+        reply = reply | {"pending_id": proposal.id, "state": result.state}
         records.insert(0, queue.close(call, proposal, "committed", reply=reply, preview_id=preview_id))
     call.worker.send(*records)
     authority.settle(call, needs)

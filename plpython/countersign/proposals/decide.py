@@ -53,9 +53,13 @@ def _commit_once(call: Call, proposal: Proposal, preview_id: str | None, allow_b
         # An approver must not be told that what they saw was saved, if another preview was. The first release did not
         # keep which one.
         is_same = call.by_agent or proposal.current_preview_id in (preview_id, None)
-        if proposal.state == "committed" and proposal.reply and is_same:
+        if proposal.state in ("committed", "running", "paused") and proposal.reply and is_same:
             already = {"by": proposal.decided_by, "at": proposal.decided_at}
-            return dict(proposal.reply) | ({} if proposal.decided_by == call.caller else {"already": already})
+            return (
+                dict(proposal.reply)
+                | {"state": proposal.state}
+                | ({} if proposal.decided_by == call.caller else {"already": already})
+            )
         queue.require_waiting(proposal)
         if refusal.code in _FINAL and not refusal.is_servers_fault:
             call.ask(queue.close(call, proposal, "failed", refusal.message))
@@ -154,7 +158,7 @@ def cancel_proposal(call: Call, pending_id: str) -> Reply:
 def _withdraw(call: Call, pending_id: str, state: str, note: str | None) -> Reply:
     proposal = queue.find(call, pending_id)
     with call.worker.transaction(BEGIN):
-        queue.require_waiting(queue.lock(call, proposal))
+        state, records = kind_of(call, queue.lock(call, proposal)).withdraw(state, note)
         call.usage.produced_id = proposal.id
-        call.commit(queue.close(call, proposal, state, note))
+        call.commit(*records)
     return {"pending_id": proposal.id, "state": state}

@@ -13,7 +13,7 @@ from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.db.commands import Command
-from countersign.proposals import authority
+from countersign.proposals import authority, queue
 from countersign.proposals.authority import Needs
 from countersign.proposals.previews import Preview, Terms
 from countersign.proposals.queue import Proposal
@@ -29,6 +29,7 @@ class Result:
     needs: Needs = field(default_factory=Needs)  # those that only the work itself has shown
     impact: Impact = field(default_factory=Impact)
     advice: str = ""  # a sentence for the hint, should the fingerprint differ
+    state: str = "committed"  # or the stage of work that goes on in the background
 
 
 class Kind(ABC):
@@ -64,6 +65,21 @@ class Kind(ABC):
     def whole_sql(self) -> str:
         """For an approver to run by hand. A kind whose stored SQL is abridged or incomplete writes it out here."""
         return self.proposal.sql or ""
+
+    # The rest are for a kind whose work goes on in the background. It keeps the proposal's `stage` meanwhile.
+
+    def progress(self) -> Reply:
+        """More fields for check_proposal and show_proposal."""
+        return {}
+
+    def stored_rows(self, row_offset: int) -> Reply | None:
+        """The reply of preview_rows, if the preview itself holds only some of the rows."""
+        return None
+
+    def withdraw(self, state: str, note: str | None) -> tuple[str, list[Command[object]]]:
+        """To reject or cancel it, under its lock. Gives the state that it ends in, and what to store."""
+        queue.require_waiting(self.proposal)
+        return state, [queue.close(self.call, self.proposal, state, note)]
 
 
 def kind_of(call: Call, proposal: Proposal) -> Kind:

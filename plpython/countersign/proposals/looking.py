@@ -10,6 +10,7 @@ from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.policy import limits
 from countersign.proposals import approvals, authority, previews, queue, rules
+from countersign.proposals.kind import kind_of
 from countersign.proposals.queue import Proposal
 
 _FIELDS = ("kind", "state", "summary", "needs_approver", "created_at", "expires_at", "decided_by", "note")
@@ -20,7 +21,8 @@ def check_proposal(call: Call, pending_id: str) -> Reply:
     preview_id = proposal.current_preview_id
     if call.by_agent and proposal.state == "waiting" and not proposal.needs_approver:
         preview_id = proposal.agent_preview_id  # the one that its confirm would commit
-    return _progress(call, proposal, preview_id) | dict(proposal.reply or {}) | _summary(proposal)
+    progress = _approvals(call, proposal, preview_id) | kind_of(call, proposal).progress()
+    return progress | dict(proposal.reply or {}) | _summary(proposal)
 
 
 def list_proposals(call: Call) -> Reply:
@@ -34,7 +36,8 @@ def show_proposal(call: Call, pending_id: str, preview_id: str | None) -> Reply:
     shown = _current_preview(call, proposal, preview_id)
     return (
         _fields(proposal, "sql")
-        | _progress(call, proposal, preview_id)
+        | _approvals(call, proposal, preview_id)
+        | kind_of(call, proposal).progress()
         | {
             "agent": call.agent.name,
             "person": call.agent.person,
@@ -64,6 +67,8 @@ def preview_rows(call: Call, pending_id: str, preview_id: str, row_offset: int) 
     shown = _current_preview(call, proposal, as_id(preview_id))
     if shown is None:
         raise Refusal("not_found", "The proposal has no current preview with this id.", "Call dry_run for a fresh one.")
+    if page := kind_of(call, proposal).stored_rows(row_offset):
+        return page
     rows = [
         {name: part[name] for name in ("statement", "verb", "table")} | {"cascade": listed == "cascades"} | row
         for listed in ("statements", "cascades")
@@ -74,7 +79,7 @@ def preview_rows(call: Call, pending_id: str, preview_id: str, row_offset: int) 
     return {"rows": rows[row_offset:end], "total": len(rows), "next_offset": end if end < len(rows) else None}
 
 
-def _progress(call: Call, proposal: Proposal, preview_id: str | None) -> Reply:
+def _approvals(call: Call, proposal: Proposal, preview_id: str | None) -> Reply:
     """How far this preview is from having the approvals that it needs."""
     shown: Reply = {"preview_id": preview_id, "rules": proposal.rules}
     if proposal.state == "waiting" and proposal.needs_approver:

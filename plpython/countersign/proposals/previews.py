@@ -121,6 +121,7 @@ def for_caller(call: Call, shown: Reply) -> Reply:
         rows = part["rows"][:most]
         if call.by_agent:  # The rest of each row is for an approver. An agent can read it when it needs it.
             rows = fitting([{name: field for name, field in row.items() if name != "rest"} for row in rows])
-        return part | {"rows": rows, "groups": fitting(part["groups"]), "truncated": len(rows) < len(part["rows"])}
+        truncated = part.get("truncated") or len(rows) < len(part["rows"])
+        return part | {"rows": rows, "groups": fitting(part["groups"]), "truncated": truncated}
 
     return shown | {name: [cut(part) for part in shown[name]] for name in ("statements", "cascades")}

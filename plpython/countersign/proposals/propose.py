@@ -48,7 +48,10 @@ def propose_prepared(kind: Kind, *before_queueing: Command[object]) -> Reply:
 
 def make_preview(kind: Kind) -> Preview:
     budgets.spend_try(kind.call, to_commit=False)
-    preview = kind.preview()
+    return judged(kind, kind.preview())
+
+
+def judged(kind: Kind, preview: Preview) -> Preview:
     authority.require_standing(kind.call.standing, kind.needs | preview.needs)
     preview.needs = authority.judge(kind.call, kind.needs | preview.needs, to_commit=False)
     preview.shown |= rules.shown(kind.call.agent, preview.needs.rules)

@@ -25,7 +25,8 @@ class Proposal(msgspec.Struct):
     undoes: str | None = None
     id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     agent_id: int = 0
-    state: str = "waiting"
+    state: str = "waiting"  # its stage, while it has one
+    stage: str | None = None
     agent_preview_id: str | None = None
     current_preview_id: str | None = None  # the last that was made or approved; in the end, the one committed
     rules: list[str] = []  # that this preview trips
