@@ -14,8 +14,11 @@ _backend = Backend()
 _engine = engine.Engine(_backend)
 
 
-def answer(tool: str, caller: bytes, values: list[bytes | None]) -> str:
-    arguments = {argument.name: value for argument, value in zip(REGISTRY.tools[tool].arguments, values, strict=True)}
+def answer(tool: str, caller: bytes, values: list[bytes | None] | None) -> str:
+    """Without values it is log_bad_call. No tool has an argument without a name, so the engine refuses that."""
+    arguments: dict[str, bytes | None] = {"": None}
+    if values is not None:
+        arguments = {each.name: value for each, value in zip(REGISTRY.tools[tool].arguments, values, strict=True)}
     try:
         return msgspec.json.encode(_engine.call(caller.decode(), tool, arguments)).decode()
     except (Interrupted, SessionError) as error:

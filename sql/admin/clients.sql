@@ -1,0 +1,26 @@
+-- What `agentctl mcp` needs beside the tools.
+
+-- A call with an unknown name or a mistyped argument fits no tool's function. This has the engine log and refuse it.
+CREATE OR REPLACE FUNCTION countersign.log_bad_call(tool text) RETURNS jsonb
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT countersign_private.door(coalesce(substring(left(tool, 63) FROM '^[a-z_]+$'), ''),
+                                    countersign_private.argument(session_user), NULL)::jsonb
+$$;
+COMMENT ON FUNCTION countersign.log_bad_call IS 'Logs a call of this tool whose arguments were malformed. Runs nothing.';
+
+-- A digest of all that list_tools goes by. It is asked every few seconds, so it leaves no usage row. It is null for any
+-- login but the caller's own, except to the service.
+CREATE OR REPLACE FUNCTION countersign.tools_version(login name) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT encode(sha256(textsend(concat_ws(
+            ' ', a.id, a.revision, a.key_revoked_at IS NULL, a.key_expires_at <= now(),
+            ARRAY(SELECT name FROM countersign.switches WHERE NOT is_on ORDER BY name),
+            ARRAY(SELECT (id, published_version, held_by IS NULL)::text FROM countersign.query_definitions
+                  WHERE agent_id = a.id AND published IS NOT NULL ORDER BY id)))), 'hex')
+        FROM countersign.agents a
+        WHERE a.login = to_regrole(quote_ident(tools_version.login))
+          AND session_user IN (tools_version.login, '{{prefix}}_worker'));
+END $$;
+COMMENT ON FUNCTION countersign.tools_version IS 'Changes whenever the list of this agent''s tools may have.';
