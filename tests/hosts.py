@@ -66,7 +66,7 @@ class Managed:
         if name in _OPERATIONS and session.connection.info.user == "postgres":
             names = list(inspect.signature(_OPERATIONS[name]).parameters)[1:]
             return self._taking(names, lambda given: self._administer(name, given))
-        if name == "run_due" and session.connection.info.user == "postgres":
+        if name in ("run_due", "run_backfill") and session.connection.info.user == "postgres":
             return lambda: self.service.perform(name)
         return None
 

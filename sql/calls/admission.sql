@@ -48,6 +48,7 @@ BEGIN
         'switched_off', ARRAY(SELECT name FROM countersign.switches WHERE NOT is_on),
         'agent', countersign_private.agent_facts(agent),
         'approver', countersign_private.may_decide(caller, agent),
+        'operator', pg_has_role(to_regrole(quote_ident(caller)), '{{prefix}}_operators', 'USAGE') IS TRUE,
         'options', (SELECT options FROM countersign.installation));
 END $$;
 

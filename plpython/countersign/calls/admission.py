@@ -22,7 +22,7 @@ def admit(standing: Standing, tool: Tool) -> None:
     """For the caller. What an approver may do to one agent's work is decided once that work is known."""
     agent, access = standing.agent, tool.access
     if agent is None:
-        if not (standing.approver and access.approvers):
+        if not ((standing.approver and access.approvers) or (standing.operator and access.operators)):
             raise Refusal(
                 "not_permitted",
                 f"{tool.name} is for {'approvers' if access.agents == 'none' else 'agents'}, and you are not one.",

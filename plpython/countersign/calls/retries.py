@@ -35,12 +35,18 @@ def until_unlocked(call: Call, work: Callable[[], _Result]) -> _Result:
         resume = time.monotonic() + pause * random.uniform(0.5, 1.5)
         if call.standing.agent is None or resume - started >= call.seconds(_time_limit(call)):
             break
-        while (left := resume - time.monotonic()) > 0:
-            time.sleep(min(left, _NAP_SECONDS))
-            call.worker.host.notice_interrupts()
+        rest(call, resume - time.monotonic())
         call.worker.connect()
         admission.admit_again(call)
     raise failures.locked()
+
+
+def rest(call: Call, seconds: float) -> None:
+    """Sleeps, unless the caller cancels."""
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        time.sleep(min(left, _NAP_SECONDS))
+        call.worker.host.notice_interrupts()
 
 
 def _time_limit(call: Call) -> str:

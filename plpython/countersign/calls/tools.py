@@ -35,6 +35,7 @@ class Access:
     approvers: bool = False
     effect: Literal["reads", "records", "destroys"] = "reads"  # "records" changes only the toolkit's own state
     switch: str | None = None
+    operators: bool = False
     budget: Limit | None = None
     option: str | None = None  # what an agent's policy must name before it has this tool
 

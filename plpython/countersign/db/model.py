@@ -57,6 +57,7 @@ class Standing(msgspec.Struct):
     switched_off: list[str]
     agent: Agent | None
     approver: bool
+    operator: bool
     options: dict[str, Any]
 
 
