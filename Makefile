@@ -15,6 +15,7 @@ unit: .venv/ready  ## needs no server
 test: .venv/ready
 	@scripts/chromium >/dev/null || [ "$$CI" != true ]
 	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
+	@scripts/mcp-clients >/dev/null || [ "$$CI" != true ]
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
 	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 

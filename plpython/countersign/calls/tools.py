@@ -38,6 +38,7 @@ class Access:
     operators: bool = False
     budget: Limit | None = None
     option: str | None = None  # what an agent's policy must name before it has this tool
+    open_world: bool = False  # a call reaches people outside the database
 
 
 AGENTS = Access()
@@ -66,6 +67,7 @@ class Tool:
             "description": self.description,
             "read_only": self.access.effect == "reads",
             "destructive": self.access.effect == "destroys",
+            "open_world": self.access.open_world,
             "input_schema": {
                 "type": "object",
                 "properties": {a.name: _JSON_TYPES[a.type] | {"description": a.description} for a in self.arguments},
