@@ -10,12 +10,13 @@ from countersign.features.builds import work
 from countersign.features.builds.steps import Step, steps_of
 from countersign.proposals import previews
 from countersign.proposals.authority import DELETING, WRITING, Needs
-from countersign.proposals.kind import Kind, Result
+from countersign.proposals.kind import Kind, Result, now
 from countersign.proposals.previews import Preview, Terms
 from countersign.proposals.propose import propose
 from countersign.proposals.queue import Proposal
 
 _NO_UNDO = "What a build adds can be dropped by another build. What it drops is gone."
+_ROWS_MOVE = "If the query's rows keep changing, add WITH NO DATA, and fill the table with a pipeline."
 
 
 def propose_build(call: Call, summary: str, sql: str) -> Reply:
@@ -38,23 +39,27 @@ class Build(Kind):
         agent = self.call.agent
         if "build_schema" not in agent.options:
             raise Refusal("not_permitted", f"The policy gives {agent.name} no build_schema.", "Ask the administrator.")
-        self._steps = steps_of(self.call, self.proposal.sql or "")
+        self._clock, self._steps = clock, steps_of(self.call, self.proposal.sql or "", clock)
         needs = Needs.of(_entries(self._steps))
         return needs | DELETING if any(step.drops for step in self._steps) else needs
 
     def preview(self) -> Preview:
         with self.call.transaction():
-            return _preview(self._steps, work.carry_out(self.call, self._steps, to_commit=False))
+            preview = _preview(self._steps, work.carry_out(self.call, self._steps, to_commit=False))
+        preview.terms.clock = self._clock
+        return preview
 
     def apply(self, terms: Terms) -> Result:
         done = work.carry_out(self.call, self._steps, to_commit=True)
         lost, built = sum(done.lost.values()), [name for step in self._steps for name in _built(step)]
-        reply = {"undo_id": None, "row_count": lost, "built": built, "dropped": sorted(done.lost)}
-        return Result(_preview(self._steps, done).terms.fingerprint, reply, impact=Impact(lost, deleted=lost))
+        dropped = sorted([*done.lost, *(index.name for step in self._steps for index in step.indexes)])
+        reply = {"undo_id": None, "row_count": done.row_count, "built": built, "dropped": dropped}
+        fingerprint, impact = _preview(self._steps, done).terms.fingerprint, Impact(done.row_count, deleted=lost)
+        return Result(fingerprint, reply, impact=impact, advice=_ROWS_MOVE * bool(done.filled))
 
     def whole_sql(self) -> str:
         """With each table's schema, which the agent may leave out."""
-        return "\n".join(f"{step.sql};" for step in steps_of(self.call, self.proposal.sql or ""))
+        return "\n".join(f"{step.sql};" for step in steps_of(self.call, self.proposal.sql or "", now()))
 
 
 def _entries(steps: list[Step]) -> list[Entry]:
@@ -71,6 +76,10 @@ def _preview(steps: list[Step], done: work.Done) -> Preview:
     sections, warnings = [], []
     for number, step in enumerate(steps, 1):
         details[f"Statement {number}"] = step.sql
+        if step.fill:
+            table = step.subjects[0].name
+            details[f"Rows of {table}"] = done.filled[table].describe(step.added)
+            sections.append(showing.section(number, step.verb, table, []) | {"row_count": done.filled[table].row_count})
         for drop in step.drops:
             count = done.lost[drop.name]
             rows = f"{count:,} row{'s' * (count != 1)}"
@@ -83,11 +92,12 @@ def _preview(steps: list[Step], done: work.Done) -> Preview:
     for name in done.replicated:
         warnings.append(("replicated", f"{name} is published for replication. Subscribers need this build first."))
     # With the oids, so that a table which has been dropped and made again is not taken for the one previewed.
-    oids = [entry.oid for entry in _entries(steps)]
-    preview = previews.described(details, previews.fingerprint_of([details, oids]), _NO_UNDO)
+    oids = [entry.oid for entry in _entries(steps)] + [index.oid for step in steps for index in step.indexes]
+    digests = [measure.digest for measure in done.filled.values()]
+    preview = previews.described(details, previews.fingerprint_of([details, oids, *digests]), _NO_UNDO)
     preview.shown |= {
         "statements": sections,
-        "row_count": sum(done.lost.values()),
+        "row_count": done.row_count,
         "warnings": [previews.warning(*each) for each in dict.fromkeys(warnings)],
     }
     return preview
