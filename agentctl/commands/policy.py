@@ -1,5 +1,6 @@
-"""The commands that move a policy between a file and the database: `apply`, `policy init` and `policy export`."""
+"""The commands that hold a policy file against the database: `apply`, `check`, `policy init` and `policy export`."""
 
+import itertools
 import sys
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from agentctl.options import connected, json_option
 from countersign.policy.limits import POLICY_BYTES
 
 _SAVE_AS_UTF8 = "TOML is UTF-8. Save the file with that encoding."
+_SHOWN = 50  # findings of one kind
 
 
 @click.command()
@@ -20,6 +22,36 @@ _SAVE_AS_UTF8 = "TOML is UTF-8. Save the file with that encoding."
 @json_option
 def apply(connection: Connection, file: BinaryIO, dry_run: bool, as_json: bool) -> None:
     """Make FILE the whole policy. What it no longer lists is withdrawn."""
+    source = _read(file)
+    if not source.strip():
+        raise Problem(f"{file.name} is empty, and would remove every agent.", "If that is meant, put a comment in it.")
+    reply = administration.call(connection, "apply_policy", policy=source, dry_run=dry_run)
+    outcome = "Dry run: nothing was changed." if dry_run else f"Applied as policy version {reply['policy_version']}."
+    warnings = [f"warning: {warning}" for warning in reply["warnings"]]
+    output.show(reply, as_json, *reply["changes"], *warnings, outcome if reply["changes"] else "Nothing to change.")
+
+
+@click.command()
+@connected
+@click.argument("file", type=click.File("rb"))
+@json_option
+def check(connection: Connection, file: BinaryIO, as_json: bool) -> None:
+    """Say how FILE and the database have drifted apart, as after a migration. Exits with 1 if they have."""
+    report = administration.call(connection, "check_policy", policy=_read(file))
+    lines = []
+    for (_, level), group in itertools.groupby(report["findings"], lambda found: (found["kind"], found["level"])):
+        findings = list(group)
+        lines += [f"{level}: {finding['message']}" for finding in findings[:_SHOWN]]
+        lines += [f"{level}: and {len(findings) - _SHOWN} more, which --json lists."] if findings[_SHOWN:] else []
+    outcome = (
+        "No drift." if report["ok"] else "Correct the file if need be. Then the administrator runs agentctl apply."
+    )
+    output.show(report, as_json, *lines, outcome)
+    if not report["ok"]:
+        raise SystemExit(1)
+
+
+def _read(file: BinaryIO) -> str:
     content = file.read(POLICY_BYTES + 1)
     if len(content) > POLICY_BYTES:
         raise Problem(f"{file.name} is larger than {POLICY_BYTES:,} bytes.")
@@ -29,12 +61,7 @@ def apply(connection: Connection, file: BinaryIO, dry_run: bool, as_json: bool) 
         raise Problem(f"{file.name} is not UTF-8: {error}.", _SAVE_AS_UTF8) from None
     if "\0" in source:
         raise Problem(f"{file.name} holds NUL bytes, as UTF-16 does.", _SAVE_AS_UTF8)
-    if not source.strip():
-        raise Problem(f"{file.name} is empty, and would remove every agent.", "If that is meant, put a comment in it.")
-    reply = administration.call(connection, "apply_policy", policy=source, dry_run=dry_run)
-    outcome = "Dry run: nothing was changed." if dry_run else f"Applied as policy version {reply['policy_version']}."
-    warnings = [f"warning: {warning}" for warning in reply["warnings"]]
-    output.show(reply, as_json, *reply["changes"], *warnings, outcome if reply["changes"] else "Nothing to change.")
+    return source
 
 
 @click.group()

@@ -175,7 +175,10 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN coalesce(countersign_private.misfit(change), (
         SELECT min(layout->>'name') || ' now refuses a value that the undo would restore.'
-        FROM countersign_private.changed_tables(change) WHERE countersign_private.refuses_old_values(change, relation)));
+        FROM countersign_private.changed_tables(change)
+        -- That reads every snapshot, which would take too long for a list of changes if one has a million.
+        WHERE (SELECT row_count FROM countersign.commits WHERE undo_id = change) <= 20000
+          AND countersign_private.refuses_old_values(change, relation)));
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign.why_not_undoable(undo_id uuid) RETURNS text

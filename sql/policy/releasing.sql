@@ -128,3 +128,20 @@ EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'Countersign could not release its views: %', SQLERRM;
 END $$;
 
+-- It takes a superuser, or what a managed host gives in place of one. The name begins as those of the other triggers do,
+-- so that one pattern leaves them all out of a restore.
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = 'countersign_capture_ddl') THEN
+        CREATE EVENT TRIGGER countersign_capture_ddl ON ddl_command_start
+        WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TYPE', 'ALTER EXTENSION', 'DROP TABLE', 'DROP FOREIGN TABLE',
+                     'DROP VIEW', 'DROP MATERIALIZED VIEW', 'DROP SEQUENCE', 'DROP FUNCTION', 'DROP ROUTINE', 'DROP AGGREGATE',
+                     'DROP TYPE', 'DROP DOMAIN', 'DROP EXTENSION', 'DROP OWNED', 'DROP OPERATOR', 'DROP COLLATION',
+                     'DROP TEXT SEARCH CONFIGURATION')
+        EXECUTE FUNCTION countersign_private.release_for_command();
+        -- Some migrations set session_replication_role, to keep the application's own triggers quiet.
+        ALTER EVENT TRIGGER countersign_capture_ddl ENABLE ALWAYS;
+    END IF;
+EXCEPTION WHEN insufficient_privilege THEN
+    NULL;
+END $$;

@@ -1,15 +1,35 @@
 """Keeps the capture triggers on just the tables, and for just the events, that need them."""
 
-from countersign.admin import cascades
+from dataclasses import dataclass
+
+from countersign.admin import busy, cascades
 from countersign.admin.catalog import Relation
-from countersign.db.quoting import literal
-from countersign.db.session import Session
+from countersign.db.session import LOCK_NOT_AVAILABLE, Session, SessionError
 
 _ALL = ["delete", "insert", "update"]
+# Triggers from a version in which they kept a table from being attached as a partition. They capture the same.
+_OUTDATED = """
+SELECT tgrelid::bigint AS oid, tgrelid::regclass::text AS name, countersign_private.trigger_events(tgtype) AS events
+FROM pg_trigger t WHERE tgfoid = 'countersign_private.capture'::regproc AND tgparentid = 0 AND NOT EXISTS (
+    SELECT FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = t.oid
+    AND refobjid = 'countersign_scope.captures'::regproc)"""
 
 
-def differences(db: Session, relations: dict[int, Relation], writes: list[cascades.Write]) -> dict[Relation, list[str]]:
-    """The events that each table should capture, where it does not already.
+@dataclass
+class Rearming:
+    """The events that a table captures now, and those that it should."""
+
+    present: list[str]
+    wanted: list[str]
+
+    @property
+    def can_wait(self) -> bool:
+        """The grants say what an agent may do. A trigger that captures more than that does no harm."""
+        return set(self.wanted) <= set(self.present)
+
+
+def differences(db: Session, relations: dict[int, Relation], writes: list[cascades.Write]) -> dict[Relation, Rearming]:
+    """The tables that don't capture what they should.
 
     A change that can be undone keeps its tables armed.
     """
@@ -40,30 +60,47 @@ def differences(db: Session, relations: dict[int, Relation], writes: list[cascad
         if row["oid"] in relations
     }
     return {
-        r: wanted.get(r, [])
+        r: Rearming(armed.get(r, []), wanted.get(r, []))
         for r in sorted(wanted.keys() | armed.keys(), key=lambda r: r.name)
         if wanted.get(r) != armed.get(r)
     }
 
 
-def describe(relation: Relation, events: list[str]) -> str:
-    return f"capture {', '.join(events)} on {relation.name}" if events else f"stop capturing on {relation.name}"
+def describe(relation: Relation, change: Rearming) -> str:
+    if not change.can_wait:
+        return f"capture {', '.join(change.wanted)} on {relation.name}"
+    ended = [event for event in change.present if event not in change.wanted] if change.wanted else []
+    return f"stop capturing {', '.join(ended)}".strip() + f" on {relation.name}"
 
 
-def arm(db: Session, changes: dict[Relation, list[str]]) -> None:
-    """Done last, and under one short deadline for all: each table's lock is held until the commit."""
-    worker = literal(db.value("SELECT countersign_private.role_name('worker')"))
-    started = db.value("SELECT clock_timestamp()::text")
-    for relation, events in sorted(changes.items(), key=lambda change: bool(change[1])):
+def arm(db: Session, changes: dict[Relation, Rearming]) -> list[str]:
+    """Done last, and under one short deadline for all: each table's lock is held until the commit.
+
+    Gives a warning for each trigger that can wait and whose table is busy.
+    """
+    work = [(relation.oid, relation.name, change) for relation, change in changes.items()]
+    changing = {relation.oid for relation in changes}
+    work += [
+        (row["oid"], row["name"], Rearming(row["events"], row["events"]))
+        for row in db.rows(_OUTDATED)
+        if row["oid"] not in changing
+    ]
+    started, warnings = db.value("SELECT clock_timestamp()::text"), []
+    for oid, name, change in sorted(work, key=lambda item: item[2].can_wait):
         db.rows(
-            "SELECT set_config('lock_timeout', greatest(20, 500 - 1000 * extract(epoch FROM clock_timestamp() "
+            "SELECT set_config('lock_timeout', greatest($2, 500 - 1000 * extract(epoch FROM clock_timestamp() "
             "- $1::timestamptz))::integer::text, true)",
             started,
+            1 if change.can_wait else 20,
         )
-        db.execute(
-            f"CREATE OR REPLACE TRIGGER countersign_capture AFTER {' OR '.join(events)} ON {relation.name} FOR EACH ROW"
-            f" WHEN (session_user = {worker} AND countersign_scope.tally()) EXECUTE FUNCTION "
-            "countersign_private.capture()"
-            if events
-            else f"DROP TRIGGER countersign_capture ON {relation.name}"
-        )
+        try:
+            with db.subtransaction():
+                db.rows("SELECT countersign_private.arm($1::oid, $2)", oid, change.wanted)
+        except SessionError as error:
+            if error.state != LOCK_NOT_AVAILABLE:
+                raise
+            held = busy.holders_of(db, oid, name, readers_too=not change.wanted)
+            if not change.can_wait:
+                raise busy.Busy(held) from None
+            warnings.append(f"The policy is in force, but the trigger on {name} stays until the next apply: {held}.")
+    return warnings

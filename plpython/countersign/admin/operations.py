@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from countersign.admin import apply, doctor, draft, keys, lifecycle, withheld
+from countersign.admin import apply, busy, doctor, draft, keys, lifecycle, withheld
+from countersign.admin.checking import check
 from countersign.admin.state import Administration
 from countersign.db.session import LOCK_NOT_AVAILABLE, SessionError
 from countersign.policy.problems import AdminError
@@ -11,11 +12,15 @@ from countersign.policy.problems import AdminError
 
 def _refresh(admin: Administration) -> dict[str, Any]:
     withheld.add_from_stored_policy(admin.db, admin.read_policy)
+    # After an upgrade from a version that kept no such record, the check tells what is new from here on.
+    admin.db.rows("SELECT countersign_private.note_tables() WHERE NOT EXISTS (SELECT FROM countersign.seen_tables)")
     return lifecycle.refresh(admin)
 
 
 _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "apply_policy": apply.apply_policy,
+    "check_policy": check.check_policy,
+    "check_for_operator": check.check_for_operator,
     "draft_policy": draft.draft_policy,
     "create_key": keys.create_key,
     "doctor": doctor.examine,
@@ -28,14 +33,23 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
 def perform(admin: Administration, operation: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A reply with a sqlstate is an error, which the caller raises."""
     try:
-        return {"ok": True} | _OPERATIONS[operation](admin, **arguments)
+        with admin.db.subtransaction():
+            return {"ok": True} | _OPERATIONS[operation](admin, **arguments)
     except AdminError as error:
         return {"sqlstate": "22023", "message": str(error), "hint": error.hint, "detail": error.detail}
+    except busy.Busy as error:
+        return _busy(str(error))
     except SessionError as error:
         if error.state != LOCK_NOT_AVAILABLE:
             raise
-        return {
-            "sqlstate": error.state,
-            "message": "A table is busy, and waiting for it would hold up the application. Nothing was changed.",
-            "hint": "Try again when no long transaction is open.",
-        }
+        return _busy(busy.holders(admin.db))
+
+
+def _busy(holders: str) -> dict[str, Any]:
+    return {
+        "sqlstate": LOCK_NOT_AVAILABLE,
+        "message": "A table is busy, and waiting for it would hold up the application"
+        + (f": {holders}" if holders else "")
+        + ". Nothing was changed.",
+        "hint": "Try again when that transaction has ended. agentctl switch off and key revoke wait for no table.",
+    }

@@ -49,7 +49,7 @@ class _TableLayout(msgspec.Struct):
     order: list[str] | None = None  # of the columns, which jsonb does not keep
 
 
-class _Layout(msgspec.Struct):
+class Layout(msgspec.Struct):
     """The tables as they were at the commit, and what the rehearsal found. It is stored in the column undo_plan."""
 
     verdict: dict[str, Any]
@@ -70,7 +70,7 @@ class ChangeRecord(msgspec.Struct):
     undo_reply: Reply | None
     undone_by: str | None
     undone_at: str | None
-    layout: _Layout | None = msgspec.field(name="undo_plan")  # none once it has been erased
+    layout: Layout | None = msgspec.field(name="undo_plan")  # none once it has been erased
 
 
 class AddedColumn(msgspec.Struct):
@@ -87,7 +87,7 @@ class AddedColumn(msgspec.Struct):
 
 @entry_point
 def save_change(
-    change: str, proposal: str, approver: str | None, rows_changed: int, layout: _Layout, undo_days: int,
+    change: str, proposal: str, approver: str | None, rows_changed: int, layout: Layout, undo_days: int,
     snapshots: list[Snapshot],
 ) -> None: ...  # fmt: skip
 
@@ -158,8 +158,8 @@ def take(outcome: Outcome, to_store: bool) -> Change:
     return change
 
 
-def save(run: Run, outcome: Outcome, terms: Terms, undo_id: str, proposal_id: str) -> Command[None]:
-    call, change, tables = run.call, take(outcome, to_store=True), []
+def as_stored(run: Run, outcome: Outcome, terms: Terms) -> tuple[Layout, list[Snapshot]]:
+    change, tables = take(outcome, to_store=True), []
     for oid, position in {snapshot.relation: snapshot.position for snapshot in change.snapshots}.items():
         table = run.table(oid)
         assert table is not None
@@ -169,11 +169,14 @@ def save(run: Run, outcome: Outcome, terms: Terms, undo_id: str, proposal_id: st
         tables.append(
             _TableLayout(position, table.name, types, table.key, stamps, assigned, counters, clocks, list(types))
         )
-    layout = _Layout(terms.undo, tables, {name: dict(counts) for name, counts in change.uncaptured.items()})
+    layout = Layout(terms.undo, tables, {name: dict(counts) for name, counts in change.uncaptured.items()})
+    return layout, change.snapshots
+
+
+def save(run: Run, outcome: Outcome, terms: Terms, undo_id: str, proposal_id: str) -> Command[None]:
+    call, (layout, snapshots) = run.call, as_stored(run, outcome, terms)
     approver = None if call.by_agent else call.caller
-    return save_change(
-        undo_id, proposal_id, approver, outcome.row_count, layout, call.limit("undo_days"), change.snapshots
-    )
+    return save_change(undo_id, proposal_id, approver, outcome.row_count, layout, call.limit("undo_days"), snapshots)
 
 
 def try_to_save(call: Call, outcome: Outcome) -> None:
@@ -187,6 +190,11 @@ def fetch(call: Call, record: ChangeRecord) -> list[Snapshot]:
     snapshots = call.ask(change_snapshots(record.undo_id))
     if record.layout and record.layout.tables and not snapshots:
         raise not_undoable("The snapshots of this change have been erased.")
+    return filled_in(snapshots)
+
+
+def filled_in(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """Of an updated row's new values, only those that differ are stored."""
     for snapshot in snapshots:
         if snapshot.old_values and snapshot.new_values is not None:
             snapshot.new_values = snapshot.old_values | snapshot.new_values

@@ -141,11 +141,8 @@ BEGIN
     END LOOP;
     -- A table that is armed at all captures updates.
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = name AND tgfoid = 'countersign_private.capture'::regproc) THEN
-        EXECUTE format(
-            'CREATE TRIGGER countersign_capture AFTER %s ON %s FOR EACH ROW '
-            'WHEN (session_user = %L AND countersign_scope.tally()) EXECUTE FUNCTION countersign_private.capture()',
-            CASE WHEN own OR target.relkind = 'p' THEN 'DELETE OR INSERT OR UPDATE' ELSE 'UPDATE' END, name,
-            countersign_private.role_name('worker'));
+        PERFORM countersign_private.arm(
+            name, CASE WHEN own OR target.relkind = 'p' THEN '{delete, insert, update}'::text[] ELSE '{update}' END);
     END IF;
     RETURN EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) AS t
                    WHERE t.relid = ANY (countersign_private.family(name)));

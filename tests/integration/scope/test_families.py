@@ -115,7 +115,7 @@ def test_gates_holds_and_write_rights_hold_in_both_directions(db, kind):
 def test_a_gate_comes_and_goes_with_its_table_and_spares_a_sibling(db, kind):
     bot = db.bot({"top": EVERYTHING, "sibling": EVERYTHING, "leaf": GATED})
     early = ok(bot.propose("DELETE FROM top WHERE id = 11"))
-    db.execute(f"DROP TRIGGER countersign_capture ON leaf; {JOIN[kind]}")
+    db.execute(JOIN[kind])
     refused(bot.confirm_write(early["pending_id"]), "approval_required")
     bot.write("UPDATE sibling SET note = 'c'")
     db.execute(LEAVE[kind])

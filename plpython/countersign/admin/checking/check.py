@@ -1,0 +1,76 @@
+"""The check itself. The administrator's is a dry run of the file, and an operator's must run nothing of the file's."""
+
+import json
+from typing import Any
+
+from countersign.admin import apply
+from countersign.admin.checking import reading_only, stranded
+from countersign.admin.checking.findings import Finding
+from countersign.admin.state import Administration
+from countersign.db.session import Querying, Session
+from countersign.policy.problems import AdminError
+from countersign.policy.schema import Policy
+
+_IN_FORCE = "SELECT policy_source FROM countersign.installation"
+
+
+def check_policy(admin: Administration, policy: str) -> dict[str, Any]:
+    """With the administrator's rights, whoever has called."""
+    db, read = admin.db, admin.read_policy(policy)
+    if db.value("SELECT countersign_private.is_administrator(quote_ident(session_user)::regrole)"):
+        return _report(db, _dry_run(admin, policy))
+    in_force = db.value(_IN_FORCE)
+    if differing := reading_only.differing_keys(policy, in_force):
+        return _report(db, differing + reading_only.against_tables(db, read))
+    return _report(db, _dry_run(admin, in_force))
+
+
+def check_for_operator(admin: Administration, policy: str) -> dict[str, Any]:
+    """For the service host, where this runs with the operator's own rights. Each query goes through doctor_rows()."""
+    admin.db.execute("SET LOCAL lock_timeout = '500ms'")
+    ask = "SELECT countersign.doctor_rows($1)::text"
+    return _by_reading(
+        Querying(lambda query: json.loads(admin.db.value(ask, query))), policy, admin.read_policy(policy)
+    )
+
+
+def fixed_queries() -> list[str]:
+    """All that check_for_operator sends. The installer lets doctor_rows() run these too."""
+    queries: list[str] = []
+
+    def note(query: str) -> list[dict[str, Any]]:
+        queries.append(query)
+        return []
+
+    _by_reading(Querying(note), "", Policy())
+    return queries
+
+
+def _by_reading(db: Session, source: str, policy: Policy) -> dict[str, Any]:
+    differing = reading_only.differing_keys(source, db.value(_IN_FORCE) or "")
+    return _report(db, differing + reading_only.against_tables(db, policy))
+
+
+def _dry_run(admin: Administration, source: str) -> list[Finding]:
+    try:
+        with admin.db.subtransaction():
+            result = apply.apply_policy(admin, source, dry_run=True)
+    except AdminError as error:
+        return [reading_only.unfit(error)]
+    # A trigger that is no longer needed does no harm.
+    changes = [
+        Finding("policy", not line.startswith("stop capturing"), f"apply would change this: {line}")
+        for line in result["changes"]
+    ]
+    return changes + [Finding("policy", False, warning) for warning in result["warnings"]]
+
+
+def _report(db: Session, of_policy: list[Finding]) -> dict[str, Any]:
+    findings = [*of_policy, *stranded.find(db)]
+    return {
+        "ok": not any(finding.is_drift for finding in findings),
+        "findings": [
+            {"kind": kind, "level": "drift" if is_drift else "note", "message": message}
+            for kind, is_drift, message in findings
+        ],
+    }
