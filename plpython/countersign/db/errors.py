@@ -28,6 +28,9 @@ class ServerError(Exception):
         self.hint = field(fields.MESSAGE_HINT)
         self.context = field(fields.CONTEXT) or ""
         self.points_at_text = field(fields.INTERNAL_POSITION) is not None  # the parser's errors do
+        # The statement from that point on, unless the point is in a statement of the database's own code.
+        is_own = self.points_at_text and field(fields.INTERNAL_QUERY) == self.statement
+        self.pointed_at = self.statement[int(field(fields.INTERNAL_POSITION) or 1) - 1 :] if is_own else ""
         # Where in PostgreSQL's source it was raised. Unlike the message, that is the same in every language.
         self.file, self.routine = field(fields.SOURCE_FILE), field(fields.SOURCE_FUNCTION)
         self.schema, self.table = field(fields.SCHEMA_NAME), field(fields.TABLE_NAME)
