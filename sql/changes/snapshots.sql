@@ -7,8 +7,15 @@ BEGIN
     INSERT INTO countersign.commits (undo_id, proposal_id, approved_by, row_count, undo_plan, undo_until)
     VALUES (change, proposal, approver, rows_changed, layout,
             clock_timestamp() + make_interval(days => undo_days));
-    INSERT INTO countersign.snapshots
-    SELECT change, s.* FROM jsonb_to_recordset(snapshots) AS s (
+    PERFORM countersign_private.add_snapshots(change, 0, snapshots);
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.add_snapshots(change uuid, first_position integer, snapshots jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO countersign.snapshots (undo_id, position, statement, relation, subject, origin, old_values, new_values, old_key, new_key, shown)
+    SELECT change, first_position + position, statement, relation, subject, origin, old_values, new_values, old_key, new_key, shown
+    FROM jsonb_to_recordset(snapshots) AS s (
         position integer, statement integer, relation oid, subject oid, origin text,
         old_values jsonb, new_values jsonb, old_key jsonb, new_key jsonb, shown jsonb);
 END $$;
@@ -29,11 +36,19 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.change_snapshots(change uuid) RETURNS json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    RETURN countersign_private.snapshots_between(change, 0, 2147483647);
+END $$;
+
+-- Numbered from 0.
+CREATE OR REPLACE FUNCTION countersign_private.snapshots_between(change uuid, first_position integer, most integer) RETURNS json
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     RETURN to_json(ARRAY(
-        SELECT json_build_object('position', position, 'statement', statement, 'relation', relation::bigint,
+        SELECT json_build_object('position', position - first_position, 'statement', statement, 'relation', relation::bigint,
                                  'subject', subject::bigint, 'origin', origin, 'old_values', old_values,
                                  'new_values', new_values, 'old_key', old_key, 'new_key', new_key)
-        FROM countersign.snapshots WHERE undo_id = change ORDER BY position));
+        FROM countersign.snapshots WHERE undo_id = change AND position BETWEEN first_position AND first_position + most - 1
+        ORDER BY position));
 END $$;
 
 -- What the undos since this change left behind, oldest first.

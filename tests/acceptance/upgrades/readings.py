@@ -86,6 +86,8 @@ def schema(db, admin):
 
     def unnamed(text):
         text = re.sub(r"\b(rows|check)_(\d+)\b", lambda found: f"{found[1]}_{entries[found[2]]}", text)
+        # An install locks none of the application's tables, so their triggers are renewed only by the next apply.
+        text = re.sub(r"countersign_scope\.captures\('[^']+'::regclass\)", "countersign_scope.tally()", text)
         for login, name in logins:
             text = re.sub(rf"\b{login}\b", name, text)
         return re.sub(r"[0-9a-f]{64}", "HASH", text.replace(prefix, "PREFIX"))

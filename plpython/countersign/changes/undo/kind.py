@@ -15,7 +15,7 @@ from countersign.changes.ledger import uncaptured
 from countersign.changes.rows import Delta, impact_of
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, ChangeRecord, Snapshot
-from countersign.changes.undo import conflicts
+from countersign.changes.undo import batched, conflicts
 from countersign.changes.undo.reversal import Reversal
 from countersign.changes.undo.tracking import Residue, Stamped
 from countersign.db.commands import entry_point
@@ -90,13 +90,7 @@ class Undo(Kind):
     def _find(self, locked: bool) -> ChangeRecord:
         record = self.call.ask(snapshots.find_change(self.proposal.undoes, locked))
         assert record is not None
-        if record.undo_reply:
-            raise Refusal("not_undoable", "The change has been undone already.", "Nothing more is needed.")
-        if record.expired or record.layout is None:
-            why = "have expired" if record.expired else "have been erased"
-            raise snapshots.not_undoable(f"The snapshots of this change {why}.")
-        if not (verdict := record.layout.verdict)["possible"]:
-            raise snapshots.not_undoable(f"As its preview said, this change can't be undone. {verdict['reason']}")
+        require_undoable(record)
         return record
 
     def _reverse(self, run: Run, record: ChangeRecord) -> Reversal:
@@ -137,7 +131,23 @@ class ApproversUndo(Undo):
     needs = Needs(as_agent=False)
 
 
+def require_undoable(record: ChangeRecord) -> None:
+    if record.undo_reply:
+        raise Refusal("not_undoable", "The change has been undone already.", "Nothing more is needed.")
+    if record.expired or record.layout is None:
+        why = "have expired" if record.expired else "have been erased"
+        raise snapshots.not_undoable(f"The snapshots of this change {why}.")
+    if not (verdict := record.layout.verdict)["possible"]:
+        raise snapshots.not_undoable(f"As its preview said, this change can't be undone. {verdict['reason']}")
+
+
 def undo_of(call: Call, record: ChangeRecord) -> Undo:
+    if batched.kind_of(call, record):
+        raise Refusal(
+            "too_large",
+            f"A {record.kind} is undone by itself, in batches: agentctl undo {record.undo_id}",
+            "Once that has ended, undo the earlier changes to its rows.",
+        )
     summary = f"Undo: {record.summary}"[: limits.SUMMARY_CHARACTERS]
     undo = (Undo if call.by_agent else ApproversUndo)(call, Proposal(Undo.name, summary, undoes=record.undo_id))
     undo.prepare()

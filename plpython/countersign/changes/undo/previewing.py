@@ -5,6 +5,7 @@ from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.changes.snapshots import find_change
+from countersign.changes.undo import batched
 from countersign.changes.undo.kind import Undo, undo_of
 from countersign.proposals import authority, previews
 from countersign.proposals.propose import make_preview
@@ -17,6 +18,8 @@ def preview_undo(call: Call, undo_id: str) -> Reply:
     reply: Reply = {"undo_id": record.undo_id, "agent": call.agent.name, "kind": Undo.name, "summary": record.summary}
     if record.undo_reply:
         return reply | {"state": "undone", "needs_approver": False, "preview": None}
+    if batched.kind_of(call, record):
+        return reply | {"state": "committed", "needs_approver": True, "preview": None}
     undo = undo_of(call, record)
     # Nothing is run for an undo that will wait, since its dry run may be one that is held back.
     waits = authority.needs_approver(call.agent, undo.needs)

@@ -12,6 +12,7 @@ from countersign.calls.tools import Reply
 from countersign.calls.usage import Impact
 from countersign.changes.run import Run
 from countersign.changes.snapshots import ChangeRecord, find_change
+from countersign.changes.undo import batched
 from countersign.changes.undo.kind import TERMS, undo_of
 from countersign.db.commands import Command, entry_point
 from countersign.proposals import authority, commit
@@ -25,6 +26,8 @@ def changes_since(agent: str, since: str, caller: str) -> list[str] | None: ...
 def undo_write(call: Call, undo_id: str) -> Reply:
     record = _find(call, undo_id)
     try:
+        if kind := batched.kind_of(call, record):
+            return kind.undo_in_batches(call, record, False)
         undo = undo_of(call, record)
         if call.by_agent and authority.needs_approver(call.agent, undo.needs):
             return propose_prepared(undo)
