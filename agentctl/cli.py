@@ -23,11 +23,20 @@ from agentctl.commands import (
 from agentctl.database import Problem, message_of
 
 COMMANDS_BY_USER: dict[str, list[click.Command]] = {
-    "administrators": [setup.install, policy.policy, policy.apply, keys.key, incidents.forget, setup.uninstall, setup.clean_roles],
+    "administrators": [
+        setup.install,
+        policy.policy,
+        policy.apply,
+        keys.key,
+        incidents.forget,
+        setup.uninstall,
+        setup.clean_roles,
+    ],
     "operators": [
         keys.switch,
         oversight.status,
         setup.doctor,
+        policy.check,
         setup.maintain,
         servers.serve,
         dispatcher.worker,

@@ -43,7 +43,7 @@ DO $$ BEGIN EXECUTE format('GRANT CONNECT ON DATABASE %I TO {{prefix}}_agents', 
 -- Operators can stop agents and keep things running. set_switch itself refuses to switch on.
 GRANT EXECUTE ON FUNCTION countersign.set_switch TO {{prefix}}_operators, {{prefix}}_approvers;
 GRANT EXECUTE ON FUNCTION countersign.revoke_key, countersign.status, countersign.doctor, countersign.maintain,
-    countersign.claim_message, countersign.report_delivery, countersign.run_due TO {{prefix}}_operators;
+    countersign.check_policy, countersign.claim_message, countersign.report_delivery, countersign.run_due TO {{prefix}}_operators;
 
 -- What only the service host has.
 DO $$
@@ -99,6 +99,8 @@ BEGIN
     LOOP
         PERFORM countersign_private.revoke_all(alias.oid);
         EXECUTE format('GRANT SELECT ON %s TO {{prefix}}_approvers, {{prefix}}_analysts, {{prefix}}_persons', alias.oid::regclass);
+        -- This means nothing on a view. But GRANT … ON ALL TABLES IN SCHEMA fails for a role with no right at all on one.
+        EXECUTE format('GRANT REFERENCES ON %s TO PUBLIC', alias.oid::regclass);
         IF NOT has_schema_privilege('{{prefix}}_analysts', alias.relnamespace, 'USAGE') THEN
             EXECUTE format('GRANT USAGE ON SCHEMA %s TO {{prefix}}_analysts', alias.relnamespace::regnamespace);
         END IF;

@@ -55,7 +55,8 @@ def apply_policy(admin: Administration, policy: str | None, dry_run: bool = Fals
         if changes:
             recorded = changes + [f"warning: {warning}" for warning in suspicious]
             db.rows("SELECT countersign_private.record_event('policy', $1, $2)", recorded, source)
-        arming.arm(db, triggers)
+        db.rows("SELECT countersign_private.note_tables()")
+        warnings += arming.arm(db, triggers)
     version = db.value("SELECT policy_version FROM countersign.installation")
     return {"dry_run": bool(dry_run), "changes": changes, "warnings": warnings, "policy_version": version}
 

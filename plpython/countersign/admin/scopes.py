@@ -121,11 +121,7 @@ class Resolver:
         schema, name = ["public", *parts][-2:] if 0 < len(parts) <= 2 else ("", "")
         if "*" in text:
             schemas, names = _wildcards(schema), _wildcards(name)
-            if "*" not in schema and not self.db.value(
-                "SELECT to_regnamespace(quote_ident($1)) IS NOT NULL AND "
-                "countersign_private.is_application_schema($1::name)",
-                schema,
-            ):
+            if "*" not in schema and not self.has_schema(schema):
                 raise AdminError(f"{where(*path)}: there is no schema {schema}.")
             return [r for (s, n), r in self._by_name.items() if schemas.fullmatch(s) and names.fullmatch(n)]
         if (schema, name) not in self._by_name:
@@ -135,6 +131,15 @@ class Resolver:
                 near + "Name it as SQL would, with double quotes round capitals.",
             )
         return [self._by_name[schema, name]]
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(
+            self.db.value(
+                "SELECT to_regnamespace(quote_ident($1)) IS NOT NULL AND "
+                "countersign_private.is_application_schema($1::name)",
+                schema,
+            )
+        )
 
     def hidden(self, agent: str) -> set[tuple[int, str]]:
         """The columns that the policy, the agent's scopes and its own section hide in any table."""
@@ -160,14 +165,14 @@ class Resolver:
     def _grant(self, relation: Relation, path: Path, entry: TableSection, hidden: set[tuple[int, str]]) -> Grant:
         grant = entries.grant_of(relation, path, entry, hidden)
         if entry.where is not None:
-            grant.row_filter, grant.filter_alias = self._filter(relation, entry.where, path)
+            grant.row_filter, grant.filter_alias = self.row_filter(relation, entry.where, path)
         if (grant.insert or grant.update or grant.delete) and relation.kind in "vm":
             raise AdminError(
                 f"{grant.path}: {relation.name} is a view, and can only be read.", "Let the agent write to its tables."
             )
         return grant
 
-    def _filter(self, relation: Relation, text: str, path: Path) -> tuple[str, str]:
+    def row_filter(self, relation: Relation, text: str, path: Path) -> tuple[str, str]:
         """The filter as PostgreSQL prints it, and the name by which it calls the table.
 
         Every name in it is bound, so that it means the same whenever it is used.
