@@ -1,7 +1,9 @@
 """How the commands, the review page and the dispatcher connect and call Countersign's SQL functions."""
 
+import contextlib
 import functools
 import json
+import socket
 import sys
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -67,6 +69,13 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             self._is_located = False  # It may come back at another address.
             raise
 
+    def hang_up(self) -> None:
+        """Makes a call fail that another thread is waiting for, however silent the server is."""
+        if self._service:
+            self._service.abort()
+        with contextlib.suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(self.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         if self._service:
             self._service.close()
@@ -80,7 +89,12 @@ def message_of(error: psycopg.Error) -> str:
 
 def connect(dsn: str, **options: Any) -> Connection:
     connection = Connection.connect(
-        dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl", **options
+        dsn,
+        autocommit=True,
+        prepare_threshold=None,  # A pooler may hand each query to another session.
+        client_encoding="UTF8",
+        fallback_application_name="agentctl",
+        **options,
     )
     set_json_loads(exact_loads, connection)
     # An install creates a role on another connection. Under a stricter isolation level, which a database may have as

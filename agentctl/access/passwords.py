@@ -1,5 +1,6 @@
 """Has PostgreSQL check a login and its password. Every way in does that here: MCP, the review page and /v1/tools."""
 
+import re
 import threading
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ from countersign.admin.roles import LOGIN_COMMENT
 _AT_ONCE = 4  # each check takes a connection slot for a moment
 _NAME_BYTES = 63  # PostgreSQL cuts a longer name short, which would give one login many spellings
 _CREDENTIALS = ("user", "password", "passfile", "sslcert", "sslkey", "sslpassword")
+# libpq gives no SQLSTATE for a failed login, so only its words tell a full server from a wrong password.
+_FULL = re.compile(
+    r"FATAL: +(too many connections for|sorry, too many clients|remaining connection slots|no more connections allowed)"
+)
 # Reads the catalog, because naming the views would raise an error for a role that may not use their schema.
 _IDENTITY = """
 SELECT session_user::text, current_database()::text,
@@ -31,8 +36,8 @@ class NotAccepted(Problem):
 class Outage(Problem):
     """A client that is told its key is wrong gives it up, so an outage must not look like that."""
 
-    def __init__(self) -> None:
-        super().__init__("The database does not answer.")
+    def __init__(self, message: str = "The database does not answer.", hint: str | None = None) -> None:
+        super().__init__(message, hint)
 
 
 class Identity(NamedTuple):
@@ -73,10 +78,10 @@ class Passwords:
         if not login or not password or "\0" in login + password or len(login.encode()) > _NAME_BYTES:
             raise wrong
         try:
-            connection = database.connect(self.dsn_of(login, password), connect_timeout=10)
+            connection = database.connect(self.dsn_of(login, password), **database.LONG_LIVED)
         except psycopg.OperationalError as error:
             serving.log.warning("Refused %r from %r: %r", login, attempt.address, str(error).strip())
-            raise wrong if serving.database_answers(self._dsn) else Outage() from None
+            raise self._outage(error) or wrong from None
         try:
             if not connection.pgconn.used_password:
                 serving.log.warning("Refused %r: pg_hba.conf lets it in without a password.", login)
@@ -91,6 +96,19 @@ class Passwords:
             connection.close()
             raise Outage() if isinstance(error, psycopg.OperationalError) else error from None
         return connection, identity
+
+    def _outage(self, error: psycopg.OperationalError) -> Outage | None:
+        """None if it was the login that failed."""
+        # Only the server's first words count: a role's name is quoted after them, and could pass for them.
+        if _FULL.match(str(error), str(error).find("FATAL:")):
+            return Outage(
+                "The database takes no more connections now: a connection limit is reached.",
+                "Close another session, or try again in a moment.",
+            )
+        # A ping holds up every thread until it is answered, so it is the last resort.
+        was_asked = bool(error.pgconn and error.pgconn.used_password)
+        is_silent = isinstance(error, psycopg.errors.ConnectionTimeout)
+        return Outage() if is_silent or not (was_asked or serving.database_answers(self._dsn)) else None
 
 
 def without_credentials(dsn: str) -> str:

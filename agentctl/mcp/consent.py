@@ -2,7 +2,7 @@
 itself, so this never stands in for an approver.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,12 +14,15 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from agentctl.database import Record, exact_loads
 from agentctl.mcp import replies
 from agentctl.mcp.agent import Agent
-from agentctl.review import outline, text
+from agentctl.review import edits, outline, rows, text
+from agentctl.review.rows import Cell, Edit, Row, Section
 from countersign.calls.refusals import Refusal
 
 # Each tool, with the argument that says what it would commit.
 ASKED_ABOUT = {"confirm_write": "pending_id", "confirm_send": "message_id", "undo_write": "undo_id"}
-_NO_FIELDS = {"type": "object", "properties": {}}
+# Some clients accept a form without fields by themselves.
+_AGREE = {"type": "boolean", "title": "Yes, go ahead", "default": False}
+_FORM = {"type": "object", "properties": {"agree": _AGREE}, "required": ["agree"]}
 
 
 def is_needed(context: ServerRequestContext[Any], tool: str) -> bool:
@@ -95,23 +98,26 @@ async def _ask(
 ) -> types.ElicitResult | types.InputRequiredResult | Record:
     """The person's answer, or what to give the client. In the newer protocol it calls again, with the answer."""
     question = "\n".join(lines)
+    if len(msgspec.json.encode(question)) > replies.MESSAGE_BYTES:
+        return _refuse("too_large", "The preview is too long to show your person.", "Propose less.")
     if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-        form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
+        form = types.ElicitRequestFormParams(message=question, requested_schema=_FORM)
         return types.InputRequiredResult(
             input_requests={"consent": types.ElicitRequest(params=form)}, request_state=about
         )
     try:
-        return await context.session.elicit_form(question, _NO_FIELDS, context.request_id)
+        return await context.session.elicit_form(question, _FORM, context.request_id)
     except MCPError as error:
         return _refuse("declined", f"The client could not ask your person: {error}", "An approver can commit it.")
 
 
 def _unless_accepted(answer: types.ElicitResult, what_stays: str) -> Record | None:
-    if answer.action == "accept":
+    if answer.action == "accept" and (answer.content or {}).get("agree") is True:
         return None
+    said = {"accept": "did not tick the box", "decline": "said no"}.get(answer.action, "did not answer")
     return _refuse(
         "declined",
-        f"Your person {'said no' if answer.action == 'decline' else 'did not answer'}, and nothing was done.",
+        f"Your person {said}, and nothing was done.",
         f"Ask them what they want. {what_stays}",
     )
 
@@ -126,16 +132,13 @@ def _question(proposal: Record, wish: str, sql: str | None) -> Iterator[str]:
     yield _line(f"{proposal['agent']} asks to {wish}: {outline.totals(preview) or proposal['kind']}.")
     yield _line(outline.undo(preview))
     yield from (_line(f"Warning: {warning}") for warning in outline.warnings(preview))
+    if differences := rows.differences(preview):
+        yield differences.headline
+        yield from _sections(differences.sections)
     yield f"\nIts summary: {_value(proposal['summary'])}"
-    for detail in preview.get("details", []):
-        if detail["value"] is not None:
-            yield from _block(detail["label"], str(detail["value"]))
-    for section in outline.sections(preview):
-        yield "\n" + _line(f"{section.verb} {section.table}, {section.size}{' by cascade' * section.is_cascade}")
-        for row in section.alike + section.rows:
-            edits = [f"{_line(name)} {_value(before)} → {_value(after)}" for name, before, after in row.edits]
-            yield f"  {_fields(row.key) or row.name}: {', '.join(edits) or f'{row.event} {_fields(row.fields)}'}"
-        yield from (f"  {note}" for note in section.notes)
+    for label, value in outline.details(preview):
+        yield from _block(label, value)
+    yield from _sections(rows.sections(preview))
     yield from (_line(f"{label}: {', '.join(items)}") for label, items in outline.facts(preview).items())
     if sql:
         yield from _block("SQL", sql)
@@ -146,8 +149,34 @@ def _block(label: str, content: str) -> Iterator[str]:
     yield from (f"  | {text.flat(line.pieces)}" for line in text.lines(content))
 
 
-def _fields(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{_line(name)} {_value(value)}" for name, value in values.items())
+def _sections(sections: list[Section]) -> Iterator[str]:
+    for section in sections:
+        yield "\n" + _line(f"{section.verb} {section.table}" + f", {section.size}" * bool(section.size))
+        for row in section.alike + section.rows:
+            yield f"  {_name(row)}: {', '.join(map(_edit, row.edits)) or f'{row.event} {_fields(row.fields)}'}"
+        yield from (f"  {note}" for note in section.notes)
+
+
+def _name(row: Row) -> str:
+    links = [f"{_line(link.column)}{_pointer(link)}" for link in row.links]
+    known_by = [_value(row.label)] * bool(row.label) + links + [_fields(row.key) or row.name]
+    return f"[{row.note}] " * bool(row.note) + ", ".join(known_by)
+
+
+def _edit(edit: Edit) -> str:
+    column = _line(edit.after.column)
+    if edit.before is None:
+        return f"{column} {rows.movement(edit)}"
+    old, new = map(text.flat, edits.compared(edit.before.value, edit.after.value, quoted=True))
+    return f"{column} {old}{_pointer(edit.before)} → {new}{_pointer(edit.after)}"
+
+
+def _fields(cells: list[Cell]) -> str:
+    return ", ".join(f"{_line(cell.column)} {_value(cell.value)}{_pointer(cell)}" for cell in cells)
+
+
+def _pointer(cell: Cell) -> str:
+    return f" ({_value(cell.points_at)})" if cell.points_at else ""
 
 
 def _value(value: Any) -> str:

@@ -1,31 +1,11 @@
-"""Puts a preview into words and rows, once, for the terminal, the page and an MCP client's question."""
+"""Puts a preview into words, once, for the terminal, the page and an MCP client's question. rows.py has its rows."""
 
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
 
 from agentctl.database import Record
-from agentctl.review.text import Remark
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
-
-
-class Row(NamedTuple):
-    event: str  # insert, update or delete
-    key: Record
-    name: str  # what to call it if it has no key to show
-    edits: list[tuple[str, Any, Any]]  # of an update: column, before, after
-    fields: Record  # of an insert or a delete
-
-
-class Section(NamedTuple):
-    verb: str
-    table: str
-    size: str
-    is_cascade: bool
-    alike: list[Row]  # edits that many rows share
-    rows: list[Row]
-    notes: list[str]
 
 
 def counted(number: int, noun: str = "row") -> str:
@@ -45,45 +25,13 @@ def until(timestamp: str) -> str:
     return f"in {_span((datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds())}"
 
 
-def sections(preview: Record) -> list[Section]:
-    """In the order of the statements, each followed by its cascades."""
-    parts = [(part, name == "cascades") for name in ("statements", "cascades") for part in preview[name]]
-    return [_section(*pair) for pair in sorted(parts, key=lambda pair: pair[0]["statement"])]
+def exactly(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _section(part: Record, is_cascade: bool) -> Section:
-    notes, alike, counters = [], [], part.get("counters", [])
-    if part["unchanged"]:
-        notes.append(f"{counted(part['unchanged'])} left unchanged.")
-    if part["withheld"]:
-        notes.append(f"{counted(part['withheld'])} outside the agent's scope can't be shown.")
-    if part["truncated"]:
-        listed = part["row_count"] - part["unchanged"] - part["withheld"]
-        notes.append(f"Only {len(part['rows']):,} of {counted(listed)} are shown.")
-    if part["truncated"] or len(part["rows"]) > 10:
-        alike = [
-            _row(group, counters)._replace(name=f"{counted(group['row_count'])} alike") for group in part["groups"]
-        ]
-    rows = [_row(row, counters) for row in part["rows"]]
-    return Section(part["verb"], part["table"], counted(part["row_count"]), is_cascade, alike, rows, notes)
-
-
-def _row(row: Record, counters: list[str]) -> Row:
-    before, after = row["before"], row["after"]
-    # A key that the commit will choose comes as null. A row without a key is known by all its values.
-    key = {name: value for name, value in row.get("key", {}).items() if value is not None} or row.get("row") or {}
-    if before is not None and after is not None:
-        edits = [
-            (name, Remark("any value"), Remark(after[name]))
-            if name in counters and name not in before
-            else (name, before.get(name), after.get(name, Remark("set at commit")))
-            for name in before | after
-        ]
-        return Row("update", key, "row", edits, {})
-    fields = {name: value for name, value in (before or after or {}).items() if name not in key}
-    if after is None:
-        return Row("delete", key, "row", [], fields)
-    return Row("insert", key, f"new row {row.get('new_row', '')}".strip(), [], fields)
+def details(preview: Record) -> list[tuple[str, str]]:
+    """What a proposal that changes no rows shows instead, under labels."""
+    return [(each["label"], str(each["value"])) for each in preview.get("details", []) if each["value"] is not None]
 
 
 def is_cut(preview: Record) -> bool:
@@ -122,11 +70,6 @@ def facts(preview: Record) -> dict[str, list[str]]:
     return {label: items for label, items in found.items() if items}
 
 
-def refusal(error: Record) -> list[str]:
-    """Its message, the rows that it names, and its hint."""
-    rows = [
-        f"{row['table']} ({', '.join(f'{name} {value}' for name, value in (row['key'] or {}).items()) or 'a row'}): "
-        f"{row['reason']}" + (f" ({', '.join(row['columns'])})" if row.get("columns") else "")
-        for row in error.get("conflicts", [])
-    ]
-    return [error["message"], *rows, error["hint"]]
+def rules(preview: Record) -> list[str]:
+    """Why the policy asks for more than it usually does."""
+    return [f"Rule {rule['name']}: {rule['reason']}" for rule in preview.get("rule_details", [])]

@@ -2,12 +2,23 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from agentctl import database
+from agentctl import database, output
 from agentctl.database import Connection, Problem, Record
+from agentctl.review import finding, wording
 
 CHANNEL = "countersign_proposals"
+
+
+class Refused(Problem):
+    """A refusal, in words for an approver."""
+
+    def __init__(self, reply: Record) -> None:
+        self.code = reply["error"]["code"]
+        self.fresh_preview_id = (reply.get("preview") or {}).get("preview_id") if self.code == "rows_changed" else None
+        message, *more = self.lines = wording.refusal(reply["error"])
+        super().__init__(message, " ".join(more) or None, reply)
 
 
 def waiting(connection: Connection, agent: str | None = None) -> list[Record]:
@@ -27,38 +38,84 @@ def showing(pending_id: str) -> Iterator[None]:
         ) from None
 
 
+def require(reply: Record) -> Record:
+    if not reply["ok"]:
+        raise Refused(reply)
+    return reply
+
+
 def call(connection: Connection, function: str, pending_id: str, **arguments: object) -> Record:
+    """Raises Refused."""
     with showing(pending_id):
-        return database.call(connection, function, pending_id=pending_id, **arguments)
+        return require(database.call(connection, function, pending_id=pending_id, **arguments))
 
 
 def look(connection: Connection, pending_id: str, preview_id: str | None = None) -> Record:
-    """The proposal with a stored preview, which may be None. Looking runs nothing."""
-    return database.require(call(connection, "show_proposal", pending_id, preview_id=preview_id))
+    """The proposal with this preview, or else its current one, which may be None. Looking runs nothing."""
+    entry = finding.proposal(connection, pending_id)
+    return call(connection, "show_proposal", entry["pending_id"], preview_id=preview_id or entry["preview_id"])
 
 
 def with_all_rows(connection: Connection, proposal: Record) -> Record:
-    preview, offset = proposal["preview"], 0
-    rows = defaultdict(list)
+    preview = proposal["preview"]
+    ids = {"pending_id": proposal["pending_id"], "preview_id": preview["preview_id"]}
+    return proposal | {
+        "preview": filled(preview, lambda offset: call(connection, "preview_rows", **ids, row_offset=offset))
+    }
+
+
+def filled(shown: Record, page_at: Callable[[int], Record]) -> Record:
+    """A preview or a committed change, with the rows of all its pages."""
+    rows, offset = defaultdict(list), 0
     while offset is not None:
-        ids = {"pending_id": proposal["pending_id"], "preview_id": preview["preview_id"]}
-        page = database.require(call(connection, "preview_rows", **ids, row_offset=offset))
+        page = page_at(offset)
         for row in page["rows"]:
             rows[row["cascade"], row["statement"], row["verb"], row["table"]].append(row)
         offset = page["next_offset"]
-    whole = {
+    return shown | {
         name: [
             part | {"rows": rows[is_cascade, part["statement"], part["verb"], part["table"]], "truncated": False}
-            for part in preview[name]
+            for part in shown[name]
         ]
         for name, is_cascade in (("statements", False), ("cascades", True))
     }
-    return proposal | {"preview": preview | whole}
 
 
-def take_over(connection: Connection, pending_id: str) -> Record:
+def approve(connection: Connection, pending_id: str, preview_id: str | None) -> tuple[Record, wording.Notice]:
+    """The reply, and what to say of it."""
+    before = finding.proposal(connection, pending_id)
+    reply = call(connection, "approve_write", pending_id, preview_id=preview_id)
+    # The engine tells only a second person that they came too late. One who presses twice is told so too.
+    if before["state"] != "waiting":
+        reply["already"] = {"by": before["decided_by"], "at": before["decided_at"]}
+    return reply, wording.approved(reply, finding.proposal(connection, pending_id))
+
+
+def why_refused(connection: Connection, pending_id: str, problem: Problem, approving: bool) -> wording.Notice:
+    if isinstance(problem, Refused) and problem.code == "not_waiting":
+        return wording.too_late(finding.proposal(connection, pending_id), approving)
+    return notice_of(problem)
+
+
+def notice_of(problem: Problem) -> wording.Notice:
+    lines = problem.lines if isinstance(problem, Refused) else [str(problem), *filter(None, [problem.hint])]
+    return wording.Notice("bad", lines)
+
+
+def can_be_taken_over(proposal: Record) -> bool:
+    """The SQL of a saved query only reads, so to run it by hand would do nothing that was proposed."""
+    return bool(proposal["sql"]) and proposal["kind"] != "publish"
+
+
+def whole_sql(connection: Connection, proposal: Record) -> str:
+    """As a file, which opens with the caution."""
+    sql = call(connection, "proposal_sql", proposal["pending_id"])["sql"]
+    return f"-- {output.inert(handover_caution(proposal))}\n{sql}\n"
+
+
+def take_over(connection: Connection, pending_id: str) -> None:
     note = "The approver took the SQL over, to edit and run it by hand. Don't propose it again."
-    return database.call(connection, "reject_write", pending_id=pending_id, note=note)
+    call(connection, "reject_write", pending_id, note=note)
 
 
 def handover_caution(proposal: Record) -> str:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from agentctl import database, output
 from agentctl.database import Connection, Problem, Record
-from agentctl.review import outline, queue, terminal
+from agentctl.review import outline, queue, rows, terminal, wording
 
 
 class Review:
@@ -44,26 +43,28 @@ class Review:
         """Whether to go on to the next."""
         try:
             proposal = queue.look(self._connection, pending_id)
+            if proposal["state"] != "waiting":
+                return True
             with queue.showing(pending_id):
                 self._console.print(terminal.proposal(proposal, place))
         except Problem as problem:
-            self._say(f"{problem} {problem.hint}", "red")
+            self._say(f"{problem} To reject it: agentctl proposals reject {pending_id}", "red")
             return True
-        while proposal["state"] == "waiting":
+        while True:
             choice = _ask(proposal)
             if choice in ("skip", "quit"):
                 return choice == "skip"
             try:
                 fresh = self._act(choice, proposal)
             except Problem as problem:
-                self._say(f"{problem} {problem.hint or ''}", "red")
+                self._tell(queue.why_refused(self._connection, pending_id, problem, approving=choice == "approve"))
                 if not any(other["pending_id"] == pending_id for other in queue.waiting(self._connection)):
                     break
                 continue
             if fresh is None:
                 break
-            proposal = fresh
-            self._console.print(terminal.proposal(proposal, place))
+            if fresh is not proposal or choice == "whole rows":
+                self._console.print(terminal.proposal(proposal := fresh, place, whole_rows=choice == "whole rows"))
             if choice == "approve":
                 self._say("The rows have changed, and nothing was saved. Above is the fresh preview.", "bold yellow")
         self._console.print()
@@ -71,55 +72,63 @@ class Review:
 
     def _act(self, choice: str, proposal: Record) -> Record | None:
         """Gives the proposal as it is now to be shown, or None once it is decided."""
-        pending_id = proposal["pending_id"]
+        connection, pending_id = self._connection, proposal["pending_id"]
         match choice:
             case "approve":
-                preview_id = proposal["preview"]["preview_id"]
-                reply = queue.call(self._connection, "approve_write", pending_id=pending_id, preview_id=preview_id)
-                if not reply["ok"] and reply["error"]["code"] == "rows_changed" and reply.get("preview"):
-                    return proposal | {"preview": reply["preview"]}
-                self._say(committed(database.require(reply)), "green")
+                try:
+                    reply, notice = queue.approve(connection, pending_id, proposal["preview"]["preview_id"])
+                except queue.Refused as refused:
+                    if refused.fresh_preview_id is None:
+                        raise
+                    return queue.look(connection, pending_id, refused.fresh_preview_id)
+                self._tell(with_undo_id(notice, reply))
             case "reject":
                 note = click.prompt("Note for the agent", default="", show_default=False)
-                self._call("reject_write", pending_id=pending_id, note=note or None)
+                queue.call(connection, "reject_write", pending_id, note=note or None)
                 self._say("Rejected.")
             case "dry run":
-                return proposal | {"preview": self._call("dry_run", pending_id=pending_id)}
+                if proposal["approvals"]["given"] and not click.confirm(f"{wording.LOSES_APPROVALS} Run it?"):
+                    return proposal
+                return queue.look(connection, pending_id, queue.call(connection, "dry_run", pending_id)["preview_id"])
             case "more rows":
-                return queue.with_all_rows(self._connection, proposal)
+                return queue.with_all_rows(connection, proposal)
+            case "whole rows":
+                return proposal
             case "take over":
+                self._say(f"{wording.TAKING_OVER} {queue.handover_caution(proposal)}", "yellow")
+                if not click.confirm("Take it over?"):
+                    return proposal
                 self._take_over(proposal)
         return None
 
     def _take_over(self, proposal: Record) -> None:
-        path = Path(f"countersign-{proposal['pending_id']}.sql")
+        path, sql = Path(f"countersign-{proposal['pending_id']}.sql"), queue.whole_sql(self._connection, proposal)
         # Saved first: once the proposal is rejected, it is gone from the queue.
         try:
             path.touch(0o600)
-            caution = output.inert(queue.handover_caution(proposal))
-            path.write_text(f"-- {caution}\n{proposal['sql']}\n", encoding="utf-8")
+            path.write_text(sql, encoding="utf-8")
         except OSError as error:
             raise Problem(f"Can't save {path}: {error.strerror}.", "The proposal still waits.") from None
-        reply = queue.take_over(self._connection, proposal["pending_id"])
-        if not reply["ok"]:
+        try:
+            queue.take_over(self._connection, proposal["pending_id"])
+        except queue.Refused:
             path.unlink()
-        database.require(reply)
+            raise
         self._say(f"The agent is told that you took it over. The SQL is in {path}")
-        self._say(queue.handover_caution(proposal), "yellow")
         if os.environ.get("VISUAL") or os.environ.get("EDITOR"):
             click.edit(filename=str(path))
 
-    def _call(self, function: str, pending_id: str, **arguments: object) -> Record:
-        return database.require(queue.call(self._connection, function, pending_id, **arguments))
+    def _tell(self, notice: wording.Notice) -> None:
+        self._say(" ".join(notice.lines), terminal.TONES[notice.tone])
 
     def _say(self, message: str, style: str = "") -> None:
         self._console.print(terminal.words(message, style), soft_wrap=True)
 
 
-def committed(reply: Record) -> str:
+def with_undo_id(notice: wording.Notice, reply: Record) -> wording.Notice:
     if reply.get("undo_id") and "row_counts" in reply:
-        return f"Committed {outline.counted(reply['row_count'])}. Its undo id is {reply['undo_id']}"
-    return "Committed."
+        return notice._replace(lines=[*notice.lines, f"Its undo id is {reply['undo_id']}"])
+    return notice
 
 
 def _ask(proposal: Record) -> str:
@@ -129,7 +138,8 @@ def _ask(proposal: Record) -> str:
         "reject": True,
         "dry run": True,
         "more rows": preview and outline.is_cut(preview),
-        "take over": proposal["sql"],
+        "whole rows": preview and any(row.whole for section in rows.sections(preview) for row in section.rows),
+        "take over": queue.can_be_taken_over(proposal),
         "skip": True,
         "quit": True,
     }
@@ -139,8 +149,9 @@ def _ask(proposal: Record) -> str:
 
         # Discard what was typed before this preview was drawn, so that a stray key can't approve it unseen.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    names = [wording.approving(proposal).lower() if choice == "approve" else choice for choice in choices]
     while True:
-        answer = click.prompt(", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)).strip().lower()
+        answer = click.prompt(", ".join(f"[{name[0]}]{name[1:]}" for name in names)).strip().lower()
         for choice in choices:
             if answer in (choice, choice[0]):
                 return choice

@@ -1,7 +1,6 @@
 """Draws a proposal's `outline` in a terminal. Each string becomes a rich Text, so that none is read as markup."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -11,10 +10,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from agentctl.database import Record
-from agentctl.review import outline, text
+from agentctl.review import edits, outline, rows, text, wording
+from agentctl.review.changes import Decided
+from agentctl.review.rows import Cell, Edit, Row, Section
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red"}
 _OLD, _NEW = "red strike", "green"
+TONES = {"good": "green", "caution": "bold yellow", "bad": "red", "plain": ""}
 
 
 def console() -> Console:
@@ -30,33 +32,70 @@ def _drawn(pieces: list[text.Piece], style: str = "") -> Text:
     return Text.assemble(*parts, style=style, overflow="fold")
 
 
-def _value(value: Any, style: str = "") -> Text:
-    return _drawn(text.cell(value, quoted=True), style)
+def _value(cell: Cell, style: str = "", pieces: list[text.Piece] | None = None) -> Text:
+    """Of a value with an edit in it, only the edit has the style."""
+    pieces = pieces or text.cell(cell.value, quoted=True)
+    if any(piece.is_edited for piece in pieces):
+        drawn = Text.assemble(*(_drawn([each], f"{style} bold underline" if each.is_edited else "") for each in pieces))
+    else:
+        drawn = _drawn(pieces, style)
+    return Text.assemble(drawn, _pointer(cell), overflow="fold")
 
 
-def _fields(values: Record, style: str = "") -> Text:
-    pairs = (Text.assemble(words(name, "dim"), " ", _value(value, style)) for name, value in values.items())
+def _pointer(cell: Cell) -> Text:
+    return Text.assemble(" (", _label(cell.points_at), ")") if cell.points_at else Text()
+
+
+def _label(label: str | None, style: str = "") -> Text:
+    return _drawn(text.cell(label, quoted=True), style)
+
+
+def _fields(cells: list[Cell], style: str = "") -> Text:
+    pairs = (Text.assemble(words(cell.column, "dim"), " ", _value(cell, style)) for cell in cells)
     return Text(", ", overflow="fold").join(pairs)
 
 
-def proposal(shown: Record, place: str = "") -> Group:
-    return Group(*_proposal(shown, place))
+def proposal(shown: Record, place: str = "", whole_rows: bool = False) -> Group:
+    """One that waits."""
+    return Group(
+        *_heading(shown, place, f"It expires {outline.until(shown['expires_at'])}."), *_waiting(shown, whole_rows)
+    )
 
 
-def _proposal(shown: Record, place: str) -> Iterator[RenderableType]:
+def decided(shown: Decided, whole_rows: bool = False) -> Group:
+    tone, fate = wording.fate(shown.entry)
+    closing = [*shown.story, *filter(None, [shown.why_no_rows, shown.why_no_undo])]
+    if shown.undo_until:
+        closing.append(
+            f"To take it back, until {outline.exactly(shown.undo_until)}: agentctl undo {shown.entry['undo_id']}"
+        )
+    return Group(
+        *_heading(shown.entry, "", ""),
+        *(block(label, value, numbered=False) for label, value in shown.details.items()),
+        *_sections(rows.sections(shown.rows) if shown.rows else [], whole_rows),
+        words(f"{fate}.", TONES[tone]),
+        *map(words, closing),
+    )
+
+
+def _heading(shown: Record, place: str, more: str) -> Iterator[RenderableType]:
     yield Rule(words(f"{place}{shown['agent']}, for {shown['person']}", "bold"), align="left", style="blue")
-    fate = f"expires {outline.until(shown['expires_at'])}" if shown["state"] == "waiting" else f"is {shown['state']}"
-    yield words(f"This {shown['kind']} was proposed {outline.ago(shown['created_at'])}, and {fate}.")
+    when = shown["created_at"]
+    yield words(f"This {shown['kind']} was proposed {outline.ago(when)}, at {outline.exactly(when)}. {more}".strip())
     yield words(shown["pending_id"], "dim")
     yield block("The agent's summary", shown["summary"], numbered=False)
     if shown["sql"]:
         yield block("SQL", shown["sql"])
+
+
+def _waiting(shown: Record, whole_rows: bool) -> Iterator[RenderableType]:
     if shown["preview"]:
-        yield from preview(shown["preview"])
-    elif shown["state"] == "waiting":
+        yield from preview(shown["preview"], whole_rows)
+    else:
         yield words("No preview: its dry run is held back until you ask, or the policy has changed since.", "yellow")
-    elif shown["note"]:
-        yield block("Note", shown["note"], numbered=False)
+    yield from (words(line, "bold") for line in wording.approvals(shown))
+    if hindrance := wording.hindrance(shown):
+        yield words(f"You can't approve it now. {' '.join(hindrance)}", "bold red")
 
 
 def block(title: str, content: str, numbered: bool = True) -> Panel:
@@ -70,37 +109,59 @@ def block(title: str, content: str, numbered: bool = True) -> Panel:
     return Panel(grid, title=words(title), title_align="left", border_style="dim")
 
 
-def preview(shown: Record) -> Iterator[RenderableType]:
-    for detail in shown.get("details", []):
-        if detail["value"] is not None:
-            yield block(detail["label"], str(detail["value"]), numbered=False)
-    for section in outline.sections(shown):
-        yield Text()
-        verb = words(section.verb, f"bold {_COLOURS.get(section.verb.lower(), 'yellow')}")
-        rest = f", {section.size}{' by cascade' * section.is_cascade}"
-        yield Text.assemble(verb, " ", words(section.table, "bold"), rest)
-        yield from _rows(section.alike + section.rows)
-        yield from (words(note, "yellow") for note in section.notes)
-    yield Text()
+def preview(shown: Record, whole_rows: bool = False) -> Iterator[RenderableType]:
+    yield from (block(label, value, numbered=False) for label, value in outline.details(shown))
+    yield from _sections(rows.sections(shown), whole_rows)
     for label, items in outline.facts(shown).items():
         yield words(f"{label}: {', '.join(items)}")
     # These come last, so that they are on the screen with the question however long the rest is.
+    if differences := rows.differences(shown):
+        yield words(differences.headline, "bold yellow")
+        yield from _sections(differences.sections, whole_rows=False)
     yield from (words(f"Warning: {warning}", "bold yellow") for warning in outline.warnings(shown))
+    yield from (words(rule, "bold yellow") for rule in outline.rules(shown))
     yield words(outline.undo(shown), "" if shown["undo"]["possible"] else "bold red")
     if totals := outline.totals(shown):
         yield words(f"In all: {totals}", "bold")
 
 
-def _rows(rows: list[outline.Row]) -> Iterator[Table]:
+def _sections(sections: list[Section], whole_rows: bool) -> Iterator[RenderableType]:
+    for section in sections:
+        yield Text()
+        verb = words(section.verb, f"bold {_COLOURS.get(section.verb.lower(), 'yellow')}")
+        yield Text.assemble(verb, " ", words(section.table, "bold"), f", {section.size}" * bool(section.size))
+        yield from _rows(section.alike + section.rows, whole_rows)
+        yield from (words(note, "yellow") for note in section.notes)
+    yield Text()
+
+
+def _rows(listed: list[Row], whole_rows: bool) -> Iterator[Table]:
     edited, whole = _table("row", "column", "before", "after"), _table("row", "", "values")
-    for row in rows:
-        name = _fields(row.key) if row.key else Text(row.name)
-        for index, (column, before, after) in enumerate(row.edits):
-            edited.add_row(Text() if index else name, words(column), _value(before, _OLD), _value(after, _NEW))
+    for row in listed:
+        name = _name(row)
+        for index, edit in enumerate(row.edits):
+            column = words(edit.after.column, "dim" * edit.is_incidental)
+            edited.add_row(Text() if index else name, column, *_before_and_after(edit))
         if not row.edits:
             style = _OLD if row.event == "delete" else _NEW
             whole.add_row(name, Text(row.event, _COLOURS[row.event]), _fields(row.fields, style))
+        elif whole_rows and row.whole:
+            whole.add_row(name, Text("was"), _fields(row.whole))
     yield from (table for table in (edited, whole) if table.row_count)
+
+
+def _name(row: Row) -> Text:
+    lines = [Text(row.note, "bold yellow")] * bool(row.note) + [_label(row.label, "bold")] * bool(row.label)
+    lines.append(_fields(row.key) if row.key else Text(row.name))
+    lines += [Text.assemble(words(link.column, "dim"), _pointer(link)) for link in row.links]
+    return Text("\n", overflow="fold").join(lines)
+
+
+def _before_and_after(edit: Edit) -> tuple[Text, Text]:
+    if edit.before is None:
+        return Text(), words(rows.movement(edit), _NEW)
+    old, new = edits.compared(edit.before.value, edit.after.value, quoted=True)
+    return _value(edit.before, _OLD, old), _value(edit.after, _NEW, new)
 
 
 def _table(*headings: str) -> Table:

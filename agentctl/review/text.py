@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     # A "mark" is our own stand-in for what can't be seen, such as NULL or a control character. "rtl" is right-to-left
     # text, which is set apart so that it can't reorder its neighbours.
     kind: Literal["plain", "mark", "rtl"] = "plain"
+    is_edited: bool = False  # see edits.py
 
 
 class Line(NamedTuple):

@@ -1,30 +1,36 @@
-"""The page on which approvers see recent changes and undo them."""
+"""The pages on which approvers see what has been decided, with its rows, and undo it."""
+
+from urllib.parse import quote
 
 from starlette.responses import Response
 
-from agentctl import database
-from agentctl.review import outline
-from agentctl.web.pages import Visit, page
-
-PAGE_LENGTH = 50
-_CHANGES = """
-SELECT *, undone_at IS NULL AND erased_at IS NULL AND undo_until > now() AS is_open FROM countersign.changes
-WHERE committed_at < %s::timestamptz ORDER BY committed_at DESC LIMIT %s"""
+from agentctl.review import changes, finding, queue
+from agentctl.web.pages import page
+from agentctl.web.visits import Visit
 
 
-def _list(visit: Visit) -> Response:
-    before = visit.request.query_params.get("before", "infinity")
-    changes = database.records(visit.connection, _CHANGES, before, PAGE_LENGTH + 1)
-    older = changes[PAGE_LENGTH - 1]["committed_at"] if len(changes) > PAGE_LENGTH else None
-    return visit.render("changes.html", changes=changes[:PAGE_LENGTH], older=older)
+def _show(visit: Visit) -> Response:
+    """The one that the path names, or else the first on the page."""
+    entry = finding.proposal(visit.connection, visit.id) if visit.id else None
+    if entry and entry["state"] == "waiting":
+        return visit.go(f"/proposals/{entry['pending_id']}")
+    listed = visit.page_of(finding.DECIDED, entry["pending_id"] if entry else "")
+    if entry and not listed.place(entry["pending_id"]) and not any(visit.filters):
+        return visit.go(visit.address(visit.request.url.path, outcome="all"))
+    entry = entry or next(iter(listed.entries), None)
+    if entry is None:
+        return visit.render("no_changes.html", listed=listed)
+    offset = visit.number("rows", 0)
+    decided = changes.look(visit.connection, entry, offset)
+    return visit.render("change.html", listed=listed, entry=entry, decided=decided, offset=offset)
 
 
 def _undo(visit: Visit) -> Response:
-    reply = database.call(visit.connection, "undo_write", undo_id=visit.request.path_params["id"])
-    if not reply["ok"]:
-        return visit.go("/changes", "bad", *outline.refusal(reply["error"]))
-    kept = [f"Not restored: {', '.join(reply['not_restored'])}."] if reply["not_restored"] else []
-    return visit.go("/changes", "good", f"Undone: {outline.counted(reply['row_count'])}.", *kept)
+    try:
+        notice = changes.undo(visit.connection, visit.id)
+    except queue.Refused as refused:
+        notice = queue.notice_of(refused)
+    return visit.go(visit.address(f"/changes/{quote(visit.id)}"), notice)
 
 
-ROUTES = [page("/changes", _list), page("/changes/{id}/undo", _undo, "POST")]
+ROUTES = [page("/changes", _show), page("/changes/{id}", _show), page("/changes/{id}/undo", _undo, "POST")]

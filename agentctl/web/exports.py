@@ -3,29 +3,38 @@
 from starlette.responses import Response
 
 from agentctl import database
+from agentctl.database import Problem, Record
+from agentctl.review import finding, queue
+from agentctl.review.wording import Notice
 from agentctl.transfers import saving
-from agentctl.web.pages import Visit, page
-
-LISTED = 100
-_EXPORTS = "SELECT * FROM countersign.exports WHERE revoked_at IS NULL ORDER BY created_at DESC LIMIT %s"
+from agentctl.web.pages import page
+from agentctl.web.visits import Visit
 
 
 def _list(visit: Visit) -> Response:
-    exports = database.records(visit.connection, _EXPORTS, LISTED) if visit.session.is_approver else []
-    return visit.render("exports.html", exports=exports)
+    listed = visit.page_of(finding.EXPORTS) if visit.session.is_approver else None
+    for export in listed.entries if listed else ():
+        export["trouble"] = database.value(visit.connection, "SELECT countersign.link_trouble(%s)", export["export_id"])
+    return visit.render("exports.html", listed=listed)
+
+
+def _fetch(visit: Visit, with_rows: bool) -> Record:
+    token = visit.request.path_params["token"]
+    reply = database.call(visit.connection, "download_export", token=token, with_rows=with_rows)
+    if not reply["ok"]:  # Its hint is written for a person.
+        raise Problem(reply["error"]["message"], reply["error"]["hint"], reply)
+    return reply
 
 
 def _show(visit: Visit) -> Response:
-    token = visit.request.path_params["token"]
-    export = database.call_or_raise(visit.connection, "download_export", token=token, with_rows=False)
-    return visit.render("export.html", export=export, token=token)
+    return visit.render("export.html", export=_fetch(visit, with_rows=False), token=visit.request.path_params["token"])
 
 
 def _download(visit: Visit) -> Response:
-    token, file_format = visit.request.path_params["token"], visit.request.path_params["format"]
+    file_format = visit.request.path_params["format"]
     if file_format not in saving.MEDIA_TYPES:
         return visit.problem(404, f"An export comes as {' or '.join(saving.MEDIA_TYPES)}.")
-    export = database.call_or_raise(visit.connection, "download_export", token=token)
+    export = _fetch(visit, with_rows=True)
     return Response(
         saving.as_bytes(export, file_format, bom=True),
         media_type=saving.MEDIA_TYPES[file_format],
@@ -34,8 +43,9 @@ def _download(visit: Visit) -> Response:
 
 
 def _revoke(visit: Visit) -> Response:
-    database.call_or_raise(visit.connection, "revoke_export", export_id=visit.request.path_params["id"])
-    return visit.go("/exports", "good", "The export is erased, and its link no longer works.")
+    queue.require(database.call(visit.connection, "revoke_export", export_id=visit.id))
+    notice = Notice("good", ["The export is erased, and its link no longer works."])
+    return visit.go(visit.address("/exports", page=visit.number("page", 1)), notice)
 
 
 ROUTES = [

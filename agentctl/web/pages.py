@@ -1,79 +1,30 @@
-"""What every page has in common: a signed-in visitor, a checked form, and a template that escapes all it is given."""
+"""The way of every request for a page: a signed-in visitor, a checked form, and an answer in bounded time."""
 
+import functools
 import hmac
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 from urllib.parse import urlencode
 
-import jinja2
+import anyio
 import psycopg
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from agentctl import database
-from agentctl.database import Connection, Problem
-from agentctl.review import outline, text
-from agentctl.web.sessions import Notice, Session, Sessions, new_cookie
+from agentctl.database import Problem
+from agentctl.web.sessions import new_cookie, was_signed_in
+from agentctl.web.visits import BadAddress, Visit
 
 FORM_BYTES = 16_384
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("agentctl.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.globals.update(outline=outline, text=text)
-
-
-@dataclass
-class Visit:
-    request: Request
-    cookie: str
-    form: dict[str, str]
-    found: Session | None
-
-    @property
-    def sessions(self) -> Sessions:
-        sessions: Sessions = self.request.app.state.sessions
-        return sessions
-
-    @property
-    def session(self) -> Session:
-        assert self.found is not None
-        return self.found
-
-    @property
-    def connection(self) -> Connection:
-        return self.session.connection
-
-    def render(self, template: str, status: int = 200, **values: Any) -> Response:
-        shared: dict[str, Any] = {"session": self.found, "notice": None, "waiting_count": 0}
-        if self.found:
-            shared["notice"], self.found.notice = self.found.notice, None
-            if self.found.is_approver and status == 200:
-                shared["waiting_count"] = database.value(
-                    self.connection, "SELECT count(*) FROM countersign.pending_proposals"
-                )
-        shared["form_token"] = self.sessions.form_token(self.cookie)
-        return HTMLResponse(_templates.get_template(template).render(shared | values), status)
-
-    def problem(self, status: int, *lines: str | None) -> Response:
-        return self.render("problem.html", status, notice=Notice("bad", [line for line in lines if line]))
-
-    def go(self, path: str, tone: str = "good", *lines: str) -> Response:
-        """Redirects, with a notice for the page there."""
-        if lines:
-            self.session.notice = Notice(tone, list(lines))
-        return RedirectResponse(path, 303)
-
+PROBE_SECONDS = 8  # for the database to show that it is there, before anything is asked of it
+PAGE_SECONDS = 30  # for a page. A step, such as a commit, has the policy's write_seconds besides.
+_WRITE_SECONDS = "SELECT coalesce(max((limits->>'write_seconds')::float), 0) FROM countersign.agents"
 
 Handler = Callable[[Visit], Response]
+_Result = TypeVar("_Result")
 
 
 def page(path: str, handler: Handler, method: str = "GET", public: bool = False) -> Route:
@@ -83,7 +34,7 @@ def page(path: str, handler: Handler, method: str = "GET", public: bool = False)
         state = request.app.state
         sent = request.cookies.get(state.cookie_name)
         cookie = sent or new_cookie()
-        visit = Visit(request, cookie, {}, state.sessions.find(cookie))
+        visit = Visit(request, cookie, {}, None if public else state.sessions.find(cookie))
         response = await _answer(visit, handler, public)
         if visit.cookie != sent:
             # Lax, so that a link from a chat opens signed in. No GET changes anything.
@@ -96,7 +47,7 @@ def page(path: str, handler: Handler, method: str = "GET", public: bool = False)
 async def _answer(visit: Visit, handler: Handler, public: bool) -> Response:
     request = visit.request
     if not (public or visit.found):
-        return _to_sign_in(request)
+        return _to_sign_in(visit, "over" if was_signed_in(visit.cookie) or request.method == "POST" else None)
     if request.method == "POST":
         length = request.headers.get("content-length", "")
         if not length.isdecimal() or int(length) > FORM_BYTES:
@@ -107,10 +58,44 @@ async def _answer(visit: Visit, handler: Handler, public: bool) -> Response:
             visit.form.get("token", "").encode(), visit.sessions.form_token(visit.cookie).encode()
         ):
             return visit.problem(403, "That form is out of date, and nothing was done.", "Load the page again.")
+    if public:
+        try:
+            return await _within(PAGE_SECONDS, functools.partial(_handle, visit, handler))
+        except TimeoutError:
+            return visit.problem(503, "The database does not answer.", "Try again in a moment.")
     # A page that reloads itself does not keep an unattended browser signed in.
-    if visit.found and "idle" not in request.query_params:
-        visit.found.used = time.monotonic()
-    return await run_in_threadpool(_handle, visit, handler)
+    if "idle" not in request.query_params:
+        visit.session.used = time.monotonic()
+    with anyio.move_on_after(PAGE_SECONDS) as waiting:
+        await visit.session.turn.acquire()
+    if waiting.cancelled_caught:
+        return visit.problem(503, "Your last step is still under way, so this one was not taken.", "Try again shortly.")
+    try:
+        return await _over_connection(visit, handler)
+    finally:
+        visit.session.turn.release()
+
+
+async def _over_connection(visit: Visit, handler: Handler) -> Response:
+    """A connection that is lost or silent ends the session, since no password is kept with which to open another."""
+    is_step, has_begun = visit.request.method == "POST", False
+    try:
+        probe = _WRITE_SECONDS if is_step and visit.session.is_approver else "SELECT 0"
+        write_seconds = await _within(PROBE_SECONDS, lambda: database.value(visit.connection, probe))
+        has_begun = True
+        # A commit that meets changed rows makes a fresh preview as well.
+        return await _within(PAGE_SECONDS + 2 * write_seconds, functools.partial(_handle, visit, handler))
+    except psycopg.errors.InsufficientPrivilege:
+        return _not_permitted(visit)
+    except (TimeoutError, psycopg.OperationalError) as error:
+        await anyio.to_thread.run_sync(visit.sessions.sign_out, visit.cookie)
+        ending = "silent" if isinstance(error, TimeoutError) else "lost"
+        return _to_sign_in(visit, ending, step=None if not is_step else "unknown" if has_begun else "not-taken")
+
+
+async def _within(seconds: float, work: Callable[[], _Result]) -> _Result:
+    with anyio.fail_after(seconds):
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 def _handle(visit: Visit, handler: Handler) -> Response:
@@ -118,17 +103,26 @@ def _handle(visit: Visit, handler: Handler) -> Response:
         return handler(visit)
     except Problem as problem:
         is_missing = problem.reply is not None and problem.reply["error"]["code"] == "not_found"
-        return visit.problem(404 if is_missing else 409, str(problem), problem.hint)
+        status = 400 if isinstance(problem, BadAddress) else 404 if is_missing else 409
+        return visit.problem(status, str(problem), problem.hint)
     except psycopg.errors.InsufficientPrivilege:
-        return visit.problem(403, "Your role may not do that.", "The policy names the approvers.")
+        return _not_permitted(visit)
     except psycopg.DataError as error:
         return visit.problem(400, database.message_of(error))
     except psycopg.Error as error:
         if visit.found and visit.connection.closed:
-            return _to_sign_in(visit.request)
+            raise
         return visit.problem(500, database.message_of(error))
 
 
-def _to_sign_in(request: Request) -> Response:
-    query = {"next": request.url.path} if request.method == "GET" else {"ended": "1"}
-    return RedirectResponse(f"/sign-in?{urlencode(query)}", 303)
+def _not_permitted(visit: Visit) -> Response:
+    return visit.problem(403, "Your role may not do that.", "The policy names the approvers.")
+
+
+def _to_sign_in(visit: Visit, ending: str | None, step: str | None = None) -> Response:
+    """signing_in.py has the words for each ending. Afterwards the visitor is back on the page that they were on."""
+    path = visit.request.url.path
+    if visit.request.method == "POST":
+        path, step = "" if path.startswith("/exports") else path.rpartition("/")[0], step or "not-taken"
+    query = {"next": path, "ended": ending, "step": step}
+    return RedirectResponse(f"/sign-in?{urlencode({name: value for name, value in query.items() if value})}", 303)

@@ -1,13 +1,15 @@
 """The pages on which approvers see the waiting proposals and decide them."""
 
+from collections.abc import Callable
 from urllib.parse import quote
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from agentctl.database import Problem, Record
-from agentctl.review import outline, queue
-from agentctl.web.pages import Visit, page
-from agentctl.web.sessions import Notice
+from agentctl.review import finding, queue
+from agentctl.review.wording import Notice
+from agentctl.web.pages import Handler, page
+from agentctl.web.visits import Visit
 from countersign.policy import limits
 
 _RELOAD_SECONDS = 10
@@ -16,84 +18,105 @@ _RELOAD_SECONDS = 10
 def _home(visit: Visit) -> Response:
     if not visit.session.is_approver:
         return visit.go("/usage" if visit.session.oversees else "/exports")
-    if waiting := queue.waiting(visit.connection):
-        if visit.session.notice:
-            visit.session.notice.lines.append("Below is the next in the queue.")
-        return visit.go(f"/proposals/{waiting[0]['pending_id']}")
-    response = visit.render("empty_queue.html")
-    response.headers["Refresh"] = f"{_RELOAD_SECONDS}; url=/?idle"
+    listed = visit.page_of(finding.WAITING)
+    if listed.entries:
+        return visit.go(visit.address(f"/proposals/{listed.entries[0]['pending_id']}"))
+    response = visit.render("empty_queue.html", listed=listed)
+    if not any(visit.filters):  # A reload would wipe out what the visitor is typing.
+        response.headers["Refresh"] = f"{_RELOAD_SECONDS}; url=/?idle"
     return response
 
 
 def _show(visit: Visit) -> Response:
-    query, pending_id = visit.request.query_params, visit.request.path_params["id"]
-    waiting = queue.waiting(visit.connection)
+    query, entry = visit.request.query_params, finding.proposal(visit.connection, visit.id)
+    if entry["state"] != "waiting":
+        return visit.go(_decided_address(entry))
     try:
-        proposal = queue.look(visit.connection, pending_id, query.get("preview"))
+        proposal = queue.look(visit.connection, visit.id, query.get("preview"))
+        if "all" in query and proposal["preview"]:
+            proposal = queue.with_all_rows(visit.connection, proposal)
     except Problem as problem:
         # A proposal whose preview can't be shown still gets a page, so that the approver can reject it.
-        listed = next((other for other in waiting if other["pending_id"] == pending_id), None)
-        if listed is None:
+        proposal, visit.session.notice = None, Notice("bad", [str(problem)])
+    listed = visit.page_of(finding.WAITING, entry["pending_id"])
+    return visit.render(
+        "proposal.html", listed=listed, entry=entry, proposal=proposal, note_characters=limits.NOTE_CHARACTERS
+    )
+
+
+def _step(take: Callable[[Visit, Record], Response]) -> Handler:
+    """A refusal leads back to the proposal, or to what became of it."""
+
+    def handler(visit: Visit) -> Response:
+        entry = finding.proposal(visit.connection, visit.id)
+        try:
+            return take(visit, entry)
+        except Problem as problem:
+            notice = queue.why_refused(visit.connection, visit.id, problem, approving=take is _approve)
+            return visit.go(_address(visit, visit.form.get("preview_id")), notice)
+
+    return handler
+
+
+def _approve(visit: Visit, entry: Record) -> Response:
+    try:
+        reply, notice = queue.approve(visit.connection, visit.id, visit.form.get("preview_id"))
+    except queue.Refused as refused:
+        if refused.fresh_preview_id is None:
             raise
-        proposal = listed | {"state": "waiting", "preview": None}
-        visit.session.notice = Notice("bad", [str(problem)])
-    if "all" in query and proposal["preview"]:
-        proposal = queue.with_all_rows(visit.connection, proposal)
-    return visit.render("proposal.html", waiting=waiting, proposal=proposal, note_characters=limits.NOTE_CHARACTERS)
+        lines = ["The rows have changed, and nothing was saved.", "This is the fresh preview. Is it still right?"]
+        return visit.go(_address(visit, refused.fresh_preview_id), Notice("caution", lines))
+    return visit.go(_decided_address(entry), notice) if "already" in reply else _go_on(visit, entry, notice)
 
 
-def _approve(visit: Visit) -> Response:
-    reply = _call(visit, "approve_write", preview_id=visit.form.get("preview_id"))
-    if reply["ok"]:
-        rows = f" {outline.counted(reply['row_count'])}" if "row_counts" in reply else ""
-        return visit.go("/", "good", f"Approved, and committed{rows}.")
-    if reply["error"]["code"] == "rows_changed" and reply.get("preview"):
-        lines = ("The rows have changed, and nothing was saved.", "This is the fresh preview. Is it still right?")
-        return visit.go(_address(visit, reply["preview"]["preview_id"]), "caution", *lines)
-    return _refused(visit, reply)
+def _reject(visit: Visit, entry: Record) -> Response:
+    queue.call(visit.connection, "reject_write", visit.id, note=visit.form.get("note") or None)
+    return _go_on(visit, entry, Notice("good", ["Rejected. Nothing was saved."]))
 
 
-def _reject(visit: Visit) -> Response:
-    reply = _call(visit, "reject_write", note=visit.form.get("note") or None)
-    return visit.go("/", "good", "Rejected. Nothing was saved.") if reply["ok"] else _refused(visit, reply)
+def _dry_run(visit: Visit, entry: Record) -> Response:
+    preview_id = queue.call(visit.connection, "dry_run", visit.id)["preview_id"]
+    return visit.go(_address(visit, preview_id), Notice("good", ["This preview is fresh. Nothing was saved."]))
 
 
-def _dry_run(visit: Visit) -> Response:
-    reply = _call(visit, "dry_run")
-    if not reply["ok"]:
-        return _refused(visit, reply)
-    return visit.go(_address(visit, reply["preview_id"]), "good", "This preview is fresh. Nothing was saved.")
+def _take_over(visit: Visit, entry: Record) -> Response:
+    sql = queue.whole_sql(visit.connection, entry)  # First, since the rejection erases an import's rows.
+    queue.take_over(visit.connection, visit.id)
+    visit.session.taken_over[entry["pending_id"]] = sql
+    notice = Notice("caution", ["The SQL is yours, and the agent is told.", queue.handover_caution(entry)])
+    return visit.go(f"/proposals/{entry['pending_id']}/sql", notice)
 
 
-def _take_over(visit: Visit) -> Response:
-    proposal = queue.look(visit.connection, visit.request.path_params["id"])
-    reply = queue.take_over(visit.connection, proposal["pending_id"])
-    if not reply["ok"]:
-        return _refused(visit, reply)
-    return visit.go(
-        _address(visit), "caution", "The SQL is yours, and the agent is told.", queue.handover_caution(proposal)
-    )
+def _sql(visit: Visit) -> Response:
+    entry = finding.proposal(visit.connection, visit.id)
+    sql = visit.session.taken_over.get(entry["pending_id"]) or queue.whole_sql(visit.connection, entry)
+    if "download" not in visit.request.query_params:
+        return visit.render("handover.html", entry=entry, sql=sql)
+    name = f"countersign-{entry['pending_id']}.sql"
+    return PlainTextResponse(sql, headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 
-def _call(visit: Visit, function: str, **arguments: str | None) -> Record:
-    return queue.call(visit.connection, function, pending_id=visit.request.path_params["id"], **arguments)
+def _go_on(visit: Visit, decided: Record, notice: Notice) -> Response:
+    """To the one after it in the list, and from the end of the list to its start."""
+    later = finding.page(visit.connection, finding.WAITING, visit.filters._replace(after=decided["created_at"]))
+    notice = notice._replace(about=decided)
+    return visit.go(visit.address(f"/proposals/{later.entries[0]['pending_id']}" if later.entries else "/"), notice)
 
 
-def _refused(visit: Visit, reply: Record) -> Response:
-    return visit.go(_address(visit, visit.form.get("preview_id")), "bad", *outline.refusal(reply["error"]))
+def _address(visit: Visit, preview_id: str | None) -> str:
+    return visit.address(f"/proposals/{quote(visit.id)}", preview=preview_id)
 
 
-def _address(visit: Visit, preview_id: str | None = None) -> str:
-    return f"/proposals/{quote(visit.request.path_params['id'])}" + (
-        f"?preview={quote(preview_id)}" if preview_id else ""
-    )
+def _decided_address(entry: Record) -> str:
+    return f"/changes/{entry['pending_id']}"
 
 
 ROUTES = [
     page("/", _home),
     page("/proposals/{id}", _show),
-    page("/proposals/{id}/approve", _approve, "POST"),
-    page("/proposals/{id}/reject", _reject, "POST"),
-    page("/proposals/{id}/dry-run", _dry_run, "POST"),
-    page("/proposals/{id}/take-over", _take_over, "POST"),
+    page("/proposals/{id}/sql", _sql),
+    page("/proposals/{id}/approve", _step(_approve), "POST"),
+    page("/proposals/{id}/reject", _step(_reject), "POST"),
+    page("/proposals/{id}/dry-run", _step(_dry_run), "POST"),
+    page("/proposals/{id}/take-over", _step(_take_over), "POST"),
 ]

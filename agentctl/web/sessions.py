@@ -1,5 +1,6 @@
 """Who is signed in to the review page. A session is an open connection of their own role."""
 
+import asyncio
 import hmac
 import secrets
 import threading
@@ -12,16 +13,12 @@ import psycopg
 from agentctl import database
 from agentctl.access.passwords import Identity, Passwords
 from agentctl.database import Connection, Problem, Tools
+from agentctl.review.wording import Notice
 
 IDLE_SECONDS = 30 * 60
 LONGEST_SECONDS = 12 * 3600
 PER_ROLE = 5
-
-
-@dataclass
-class Notice:
-    tone: str  # good, caution or bad
-    lines: list[str]
+_SIGNED_IN = "in."  # begins a session's cookie, so that a visitor can be told that their session has ended
 
 
 @dataclass
@@ -32,6 +29,8 @@ class Session:
     is_approver: bool
     oversees: bool  # if not, this is a person who may only open the links of exports
     notice: Notice | None = None  # for the next page
+    taken_over: dict[str, str] = field(default_factory=dict)  # each one's whole SQL, which the database does not keep
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # its connection serves one request at a time
     opened: float = field(default_factory=time.monotonic)
     used: float = field(default_factory=time.monotonic)
 
@@ -73,7 +72,7 @@ class Sessions:
         except Exception:
             connection.close()
             raise
-        cookie = new_cookie()
+        cookie = _SIGNED_IN + new_cookie()
         with self._lock:
             self._open[cookie] = session
             surplus = [other for other, held in self._open.items() if held.role == session.role][:-PER_ROLE]
@@ -85,7 +84,9 @@ class Sessions:
         with self._lock:
             session = self._open.pop(cookie, None)
         if session:
-            with session.connection.lock:  # A page may still be using it.
+            if session.turn.locked():  # A page is using it, and may be waiting for a server that will never answer.
+                session.connection.hang_up()
+            with session.connection.lock:
                 session.connection.close()
 
     def sweep(self, everyone: bool = False) -> None:
@@ -96,6 +97,10 @@ class Sessions:
 
 def new_cookie() -> str:
     return secrets.token_urlsafe(32)
+
+
+def was_signed_in(cookie: str) -> bool:
+    return cookie.startswith(_SIGNED_IN)
 
 
 def _session_of(connection: Connection, identity: Identity) -> Session:

@@ -1,5 +1,10 @@
 -- The rows of a committed change, for show_change.
 
+CREATE OR REPLACE FUNCTION countersign_private.proposal_of_change(change uuid) RETURNS uuid
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT proposal_id FROM countersign.commits WHERE undo_id = change
+$$;
+
 -- One part for each statement, table and verb, with those of its rows that lie on the page. As in row_history, a table
 -- that has left the scope, or has a newer filter than the change, shows no row.
 CREATE OR REPLACE FUNCTION countersign_private.committed_parts(change uuid, skipped bigint, most integer) RETURNS json

@@ -3,7 +3,8 @@
 -- Every proposal, in any state. With its owner's rights, since approvers may not read previews, replies or snapshots.
 CREATE OR REPLACE VIEW countersign.proposal_log WITH (security_barrier) AS
 SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kind, p.summary, p.sql,
-       CASE WHEN p.state = 'waiting' AND p.expires_at <= statement_timestamp() THEN 'expired' ELSE p.state::text END AS state,
+       CASE WHEN p.state = 'waiting' AND p.expires_at <= statement_timestamp() THEN 'expired'
+            ELSE coalesce(p.stage, p.state::text) END AS state,
        p.needs_approver, p.current_preview_id::text AS preview_id, p.created_at, p.expires_at,
        coalesce(p.decided_at, CASE WHEN p.expires_at <= statement_timestamp() THEN p.expires_at END) AS decided_at,
        p.decided_by, p.decided_by IN (a.name, pg_get_userbyid(a.login)) AS is_agents_decision, c.approved_by,

@@ -17,7 +17,7 @@ from countersign.changes.snapshots import find_change
 from countersign.db.commands import entry_point
 from countersign.db.model import Entry, Table
 from countersign.policy import limits
-from countersign.proposals import previews
+from countersign.proposals import previews, queue
 
 _Cells = dict[str, msgspec.Raw]  # never parsed, so every digit survives
 
@@ -42,12 +42,20 @@ class _Part(msgspec.Struct):
 
 
 @entry_point
+def proposal_of_change(change: str | None) -> str | None: ...
+
+
+@entry_point
 def committed_parts(change: str, skipped: int, most: int) -> list[_Part]: ...
 
 
 def show_change(call: Call, undo_id: str, row_offset: int) -> Reply:
+    try:
+        # Whoever may see the proposal may see its rows: a rule's own approvers too, though they can't undo it.
+        queue.find(call, call.ask(proposal_of_change(as_id(undo_id))) or "")
+    except Refusal:
+        admission.act_for(call, None, "change")
     record = call.ask(find_change(as_id(undo_id), locked=False))
-    admission.act_for(call, record.agent_id if record else None, "change")
     assert record is not None
     if record.expired or record.layout is None:
         why = "have expired" if record.expired else "have been erased"

@@ -66,7 +66,9 @@ class Naming:
         return {"label": label} | ({"references": references} if references else {})
 
     def _label(self, table: Table, cells: Values) -> str | None:
-        label = " ".join(filter(None, (cells[name] for name in self._label_columns(table, tuple(cells)))))
+        label = " ".join(
+            part for name in self._label_columns(table, tuple(cells)) if (part := (cells[name] or "").strip())
+        )
         return (label if len(label) <= _LABEL_CHARACTERS else label[: _LABEL_CHARACTERS - 1] + "…") or None
 
     def _label_columns(self, table: Table, readable: tuple[str, ...]) -> list[str]:

@@ -15,6 +15,7 @@ from countersign.changes.ledger import Counts
 from countersign.changes.naming import Naming, Sides
 from countersign.changes.perform import Outcome
 from countersign.changes.rows import Delta, Row, Values
+from countersign.policy import limits
 from countersign.proposals import previews
 from countersign.statements.prepare import Statement
 
@@ -138,14 +139,18 @@ def _assemble(
         "statements": statements,
         "cascades": cascades,
         "triggers": triggers,
-        "side_effects": [
-            {"table": table} | {_PAST[event]: count for event, count in events.items()}
-            for table, events in sorted(side_effects.items())
-        ],
+        "side_effects": of_side_effects(side_effects),
         "filled_at_confirm": sorted(
             {f"{d.subject.name}.{name}" for d in deltas for name in _visible(d, d.written) if name in d.new_masks}
         ),
     }
+
+
+def of_side_effects(side_effects: Counts) -> list[Reply]:
+    return [
+        {"table": table} | {_PAST[event]: count for event, count in events.items()}
+        for table, events in sorted(side_effects.items())
+    ]
 
 
 def section(
@@ -166,14 +171,7 @@ def section(
     # A reply is jsonb, which keeps no order among the cells of a row.
     columns = _visible(shown[0][0], list(shown[0][0].subject.by_name)) if rows else []
     counted = sorted({name for delta, _ in shown for name in _counters(delta)})
-    edits = Counter(
-        msgspec.json.encode([row["before"], row["after"]]) for row in rows if row["before"] is not None and row["after"]
-    )
-    groups = [
-        (msgspec.json.decode(edit, type=list[msgspec.Raw]), count)
-        for edit, count in edits.most_common(_GROUPS)
-        if count > 1
-    ]
+    groups, rows = _grouped(rows)
     return {
         "statement": number,
         "verb": verb,
@@ -181,11 +179,28 @@ def section(
         "row_count": len(deltas),
         "unchanged": len(shown) - len(rows),
         "withheld": len(deltas) - len(shown),
-        "groups": [{"row_count": count, "before": before, "after": after} for (before, after), count in groups],
+        "groups": groups,
         "columns": columns,
         "assigned": [name for name in columns if name in assigned],
         "rows": rows,
     } | ({"counters": counted} if counted else {})
+
+
+def _grouped(rows: list[Reply]) -> tuple[list[Reply], list[Reply]]:
+    """The edits that rows share; and the rows, with those first that no group stands for, lest they be cut off."""
+    edits = [
+        msgspec.json.encode([row["before"], row["after"]]) if row["before"] is not None and row["after"] else b""
+        for row in rows
+    ]
+    shared = {edit: count for edit, count in Counter(filter(None, edits)).most_common(_GROUPS) if count > 1}
+    groups = [
+        {"row_count": count}
+        | dict(zip(("before", "after"), msgspec.json.decode(edit, type=list[msgspec.Raw]), strict=True))
+        for edit, count in shared.items()
+    ]
+    if shared and len(rows) > limits.AGENT_PREVIEW_ROWS:
+        rows = [row for row, _ in sorted(zip(rows, edits, strict=True), key=lambda pair: pair[1] in shared)]
+    return groups, rows
 
 
 def _row(delta: Delta, changed: list[str]) -> Reply:

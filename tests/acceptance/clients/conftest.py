@@ -34,8 +34,9 @@ def site(shared_database):
 
 
 @pytest.fixture(scope="module")
-def carol(site, server):
+def carol(site, server, shared_database):
     """Signed in for a whole file, since a connection's first call is slow."""
+    shared_database.bot({})
     with Visitor(site) as visitor:
         visitor.sign_in("carol", server.password)
         yield visitor

@@ -1,6 +1,7 @@
 """Runs the servers, and drives them as their clients do."""
 
 import contextlib
+import html
 import json
 import os
 import re
@@ -46,6 +47,14 @@ def unshowable(db):
 
 def outcome(db, pending_id):
     return ok(db.agent("bot").check_proposal(pending_id))
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
+
+
+def preview_id(response):
+    return re.search(r'name="preview_id" value="([^"]+)"', response.text)[1]
 
 
 def run(dsn, *arguments, typed="", env=None):
@@ -98,7 +107,9 @@ class Model:
 
     async def ask_person(self, context, request):
         self.questions.append(request.message)
-        return types.ElicitResult(action=self.answer())
+        action = self.answer()
+        ticked = dict.fromkeys(request.requested_schema["properties"], True)
+        return types.ElicitResult(action=action, content=ticked if action == "accept" else None)
 
     def tools(self):
         return {tool.name: tool for tool in self.portal.call(self.client.list_tools).tools}

@@ -1,11 +1,13 @@
-"""The review page in headless Chromium."""
+"""The review page in headless Chromium, behind an HTTPS proxy."""
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.acceptance.clients.drivers import (
@@ -19,36 +21,70 @@ from tests.acceptance.clients.drivers import (
     token,
     waiting,
 )
+from tests.acceptance.clients.relay import relaying
 from tests.acceptance.programs import missing
+from tests.acceptance.service.test_running import _self_signed
 from tests.harness import ok
 
 _NAMES = (os.environ.get("COUNTERSIGN_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
 CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 
 
+_BROKEN_WORDS = """() => {
+    const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+    while (texts.nextNode()) {
+        if (texts.currentNode.parentElement.closest('.unseen, .skip')) continue;
+        for (const word of texts.currentNode.data.matchAll(/\\w{2,30}/g)) {
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
+
+
 @pytest.fixture(scope="module")
-def page(shared_database):
-    """Signed in as carol, on a real `agentctl web`. Whatever the browser complains of fails the file."""
+def address(shared_database, tmp_path_factory):
+    """That of a proxy which ends TLS, in front of a real `agentctl web`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with relaying(port, _self_signed(tmp_path_factory.mktemp("proxy") / "both.pem")) as proxy:
+        options = ["--port", str(port), "--public-url", f"https://127.0.0.1:{proxy.port}"]
+        command = [sys.executable, "-m", "agentctl", "web", *options, "--dsn", bare_dsn(shared_database)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as web:
+            try:
+                yield web.stdout.readline().split()[-1]
+            finally:
+                web.terminate()
+
+
+@pytest.fixture(scope="module")
+def page(shared_database, address):
+    """Signed in as carol. Whatever the browser complains of fails the file."""
     if CHROMIUM is None:
         missing("No Chromium is installed; scripts/chromium installs one.")
     shared_database.bot({})
-    command = [sys.executable, "-m", "agentctl", "web", "--port", "0", "--dsn", bare_dsn(shared_database)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as web, sync_playwright() as playwright:
-        try:
-            page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(
-                base_url=web.stdout.readline().split()[-1]
-            )
-            complaints = []
-            page.on("console", lambda message: complaints.append(message.text))
-            page.goto("/")
-            page.get_by_label("Role").fill("carol")
-            page.get_by_label("Password").fill(shared_database.server.password)
-            click(page, "Sign in")
-            page.get_by_text("Nothing is waiting").wait_for()
-            yield page
-            assert complaints == []
-        finally:
-            web.terminate()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(base_url=address, ignore_https_errors=True)
+        complaints = []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto("/")
+        assert violations(page) == []
+        page.get_by_label("Role").fill("carol")
+        page.get_by_label("Password").fill(shared_database.server.password)
+        click(page, "Sign in")
+        page.get_by_text("Nothing is waiting").wait_for()
+        (cookie,) = page.context.cookies()
+        assert cookie["secure"] and cookie["name"].startswith("__Host-")
+        yield page
+        assert complaints == []
+
+
+def violations(page):
+    """Those of axe's rules of accessibility that the page breaks."""
+    found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
+    return [(each["id"], each["nodes"][0]["html"]) for each in found]
 
 
 def click(page, *buttons):
@@ -64,10 +100,14 @@ def test_a_model_proposes_and_an_approver_commits_and_undoes(shelf, page, gatewa
         expect(page.locator("del")).to_have_css("text-decoration-line", "line-through")
         for part in ("bot, acting for alice", REPRICE, "item_journal", "public.journal: 1 inserted", "Can be undone"):
             expect(page.locator("main")).to_contain_text(part)
+        expect(page.locator(".who")).to_have_text("Sencha id 2")
+        page.get_by_text("Whole row").click()
+        assert page.locator(".rows details div").inner_text().split() == ["id", "2", "name", "Sencha", "price", "8.00"]
         click(page, "Approve")
         page.get_by_text("Approved, and committed 1 row.").wait_for()
         assert (model.call("check_proposal", pending_id=pending_id)["state"], price(shelf)) == ("committed", "8.40")
         page.get_by_role("link", name="Changes", exact=True).click()
+        assert page.locator("del, ins").all_inner_texts() == ["8.00", "8.40"]
         click(page, "Undo", "Undo change")
         page.get_by_text("Undone by carol").wait_for()
         assert (model.call("check_proposal", pending_id=pending_id)["state"], price(shelf)) == ("undone", "8.00")
@@ -100,3 +140,64 @@ def test_an_agents_text_stays_text_and_in_sight(shelf, page):
     page.keyboard.press("Enter")
     page.get_by_text("Rejected. Nothing was saved.").wait_for()
     assert outcome(shelf, pending_id)["note"] == "Not today"
+
+
+@pytest.mark.parametrize("opener", [".by-command", ".by-popover"])
+def test_nothing_behind_a_dialog_can_be_pressed(shelf, page, opener):
+    """The second way is that of a browser without commandfor."""
+    pending_id = waiting(shelf)
+    page.goto("/")
+    approve = page.get_by_role("button", name="Approve")
+    approve.click(trial=True)
+    box, sent = approve.bounding_box(), []
+    page.on("request", sent.append)
+    reject = page.locator(f".decide .danger{opener}")
+    reject.evaluate("button => button.click()")
+    for key in ["Tab"] * 8 + ["Shift+Tab"] * 8:
+        page.keyboard.press(key)
+        assert page.evaluate("document.activeElement.matches('body, dialog *')")
+    page.mouse.click(box["x"] + 20, box["y"] + 15)
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert (sent, outcome(shelf, pending_id)["state"]) == ([], "waiting")
+
+
+def test_approve_is_a_few_keys_away_however_long_the_page(shelf, page):
+    shelf.execute("INSERT INTO item SELECT generate_series(4, 60), 'tea', 1")
+    waiting(shelf, "UPDATE item SET price = 8.40")
+    page.goto("/")
+    for key in ("Tab", "Enter", "Tab", "Tab", "Tab", "Tab"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Approve")).to_be_focused()
+    page.reload()
+    page.get_by_role("button", name="Sign out").focus()
+    for _ in range(4):
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.get_by_text("Approved, and committed 60 rows.").wait_for()
+
+
+def test_every_page_is_accessible_and_breaks_no_name_on_a_phone(shelf, page):
+    shelf.create(
+        """CREATE TABLE delivery_instruction (
+               item_identifier integer REFERENCES item, promised_for timestamptz, special_handling_note text,
+               PRIMARY KEY (item_identifier, promised_for));
+           INSERT INTO delivery_instruction VALUES (2, now(), repeat('Leave it with the neighbours. ', 3))"""
+    )
+    bot, edit = shelf.bot(), "UPDATE delivery_instruction SET special_handling_note = special_handling_note || 'Ring.'"
+    bot.write(REPRICE)
+    bot.run_sql("TABLE missing")
+    ok(bot.export_csv("TABLE item"))
+    ok(bot.propose(edit))
+    shelf.set_switch(False)
+    page.set_viewport_size({"width": 390, "height": 800})
+    for path, scheme in {"/changes": "dark", "/exports": "light", "/usage": "dark", "/": "light"}.items():
+        page.emulate_media(color_scheme=scheme)
+        page.goto(path)
+        width = page.evaluate("document.documentElement.scrollWidth")
+        assert (path, violations(page), page.evaluate(_BROKEN_WORDS), width) == (path, [], [], 390)
+    assert page.locator("ins mark").all_inner_texts()[-1].endswith("Ring.")
+    expect(page.locator("main time").first).to_contain_text(" UTC")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    click(page, "Reject")
+    assert violations(page) == []

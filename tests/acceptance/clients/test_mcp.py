@@ -88,7 +88,13 @@ def test_the_person_is_asked_with_the_preview_that_commits(shelf, model):
     for answer in ("decline", "cancel"):
         model.answer = lambda answer=answer: answer
         refused(model.call("confirm_write", pending_id=pending_id), "declined")
-    for part in ("UPDATE 1 row in public.item", "id 2: price 8.00 → 8.40", "Can be undone", "item_journal", REPRICE):
+    for part in (
+        "UPDATE 1 row in public.item",
+        '"Sencha", id 2: price 8.00 → 8.40',
+        "Can be undone",
+        "item_journal",
+        REPRICE,
+    ):
         assert part in model.questions[0]
     assert price(shelf) == "8.00"
 
@@ -102,6 +108,7 @@ def test_the_person_is_asked_with_the_preview_that_commits(shelf, model):
     model.answer = agree_while_the_preview_is_replaced
     change = ok(model.call("confirm_write", pending_id=pending_id))
     assert ["price 9 → 8.40" in question for question in model.questions] == [False, True]
+    assert '[earlier] "Sencha", id 2: price 8.00 → 8.40' in model.questions[1].partition("Its summary")[0]
     assert price(shelf) == "8.40"
     assert model.call("confirm_write", pending_id=pending_id) == change
     assert len(model.questions) == 2

@@ -63,7 +63,15 @@ def test_an_approver_reads_a_message_before_releasing_it(db, carol):
         assert part in page
     assert "Take over" not in page
     screen = run(db.server.dsn(db.name, "carol"), "review", typed="a\n").output
-    for part in ("pat@example.com", "<b>Tea</b>", "│ Dear Pat,", "│ It is in.\\u202e", "Can't be undone", "Committed."):
+    for part in (
+        "pat@example.com",
+        "<b>Tea</b>",
+        "│ Dear Pat,",
+        "│ It is in.\\u202e",
+        "Can't be undone",
+        "[a]pprove and send",
+        "Approved. Not sent yet.",
+    ):
         assert part in screen
     assert "[t]ake over" not in screen
     assert bot.check_message(message_id)["state"] == "committed"

@@ -29,19 +29,20 @@ def test_the_queue_is_shown_oldest_first_and_each_is_decided(shelf, carol, tmp_p
     )
     ids = [waiting(shelf, sql) for sql in statements]
     editor = {"VISUAL": "sed -i s/Pu-erh/Oolong/"}
-    shown = carol("review", typed="yes\na\nr\nToo broad\nt\ns\n", env=editor).output
+    shown = carol("review", typed="yes\na\nr\nToo broad\nt\nn\nt\ny\ns\n", env=editor).output
     assert [outcome(shelf, each)["state"] for each in ids] == ["committed", "rejected", "rejected", "waiting"]
     assert (price(shelf), outcome(shelf, ids[1])["note"]) == ("8.40", "Too broad")
     assert "took the SQL over" in outcome(shelf, ids[2])["note"]
     assert Path(f"countersign-{ids[2]}.sql").read_text().endswith("\nUPDATE item SET name = 'Oolong' WHERE id = 1\n")
     for part in (
-        *("1 of 4: bot, for alice", "just now", "Sencha costs more now", REPRICE, "│ 8.00   │ 8.40  │"),
+        *("1 of 4: bot, for alice", "just now", "Sencha costs more now", REPRICE, "│ 8.00   │ 8.40  │", '│ "Sencha" │'),
         *("Triggers: item_journal", "Side effects: public.journal: 1 inserted", "Can be undone"),
         *("Warning: Statement 1 has no WHERE", "In all: DELETE 3 rows in public.item", "1 proposal left waiting"),
         outcome(shelf, ids[0])["undo_id"],
     ):
         assert part in shown
     assert "classified" not in shown
+    assert shown.index("no row filter narrows it") < shown.index("Take it over?")
 
 
 def test_changed_rows_are_shown_afresh_and_need_another_answer(shelf, carol):
@@ -49,9 +50,11 @@ def test_changed_rows_are_shown_afresh_and_need_another_answer(shelf, carol):
     shelf.execute("UPDATE item SET price = 7.77 WHERE id = 2")
     first, second = carol("review", typed="a\nq\n").output.split("[q]uit")[:2]
     assert "7.77" not in first
-    assert "7.77" in second and "The rows have changed" in second
+    assert (
+        "7.77" in second and "The rows have changed" in second and "differs from the one before it in 1 row" in second
+    )
     assert price(shelf) == "7.77"
-    carol("review", typed="a\na\n")
+    carol("review", typed="a\n")
     assert (price(shelf), outcome(shelf, pending_id)["state"]) == ("8.40", "committed")
 
 
@@ -70,8 +73,14 @@ def test_a_refusal_or_a_preview_that_cannot_be_shown_does_not_end_the_review(she
     pending_id = waiting(shelf, "UPDATE item SET price = 1", preview_rows=1)
     shelf.set_switch(False)
     shown = carol("review", typed="m\na\nr\n\n").output
-    for part in ("nested too deeply", "Only 1 of 3 rows are shown", "│ 5.20   │ 1     │", "[switched_off]"):
+    for part in (
+        "nested too deeply",
+        "Only 1 of 3 rows are shown",
+        "│ 5.20   │ 1     │",
+        "can't approve it now. Agents are",
+    ):
         assert part in shown
+    assert "switched_off" not in shown and "your person" not in shown
     assert shelf.login("carol").check_proposal(pending_id)["state"] == "rejected"
 
 
@@ -91,6 +100,21 @@ def test_scripts_list_show_approve_and_reject(shelf, carol):
     command = carol("proposals", "show", "--dry-run", first).stdout.rpartition("agentctl ")[2].split()
     assert json.loads(carol(*command, "--json").stdout)["row_count"] == 1
     assert price(shelf) == "8.40"
+
+
+def test_scripts_search_what_was_decided_and_show_its_rows(shelf, carol):
+    done, dropped = waiting(shelf), waiting(shelf, "DELETE FROM item", "Clear up")
+    assert done not in carol("proposals", "list", "--search", "clear", "--table", "item").stdout
+    assert "classified" not in (whole := carol("proposals", "show", done, "--whole-rows").stdout)
+    assert 'id 2, name "Sencha", price 8.00' in whole
+    assert "Approved, and committed 1 row." in carol("proposals", "approve", done).stdout
+    assert "your approval changed nothing" in carol("proposals", "approve", done).stdout
+    carol("proposals", "reject", dropped)
+    listed = carol("proposals", "history").stdout
+    assert done in listed and "Committed 1 row" in listed and dropped not in listed
+    assert dropped in carol("proposals", "history", "--outcome", "not done", "--since", "2020-01-01").stdout
+    shown = carol("proposals", "show", done).stdout
+    assert "│ 8.00   │ 8.40  │" in shown and "Approved by carol at" in shown and "agentctl undo" in shown
 
 
 def test_show_proposal_runs_nothing_and_keeps_to_the_scope(shelf):

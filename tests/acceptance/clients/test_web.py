@@ -1,25 +1,25 @@
 """The review page's guards and less common paths, over plain HTTP."""
 
-import html
-import re
-
 import pytest
 
 from agentctl import serving
 from agentctl.access.passwords import Passwords
 from agentctl.database import Problem
-from agentctl.web import changes, sessions
+from agentctl.web import sessions
 from agentctl.web.app import build
-from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, Visitor, outcome, price, serve, unshowable, waiting
+from tests.acceptance.clients.drivers import (
+    HELD,
+    REPRICE,
+    Visitor,
+    outcome,
+    preview_id,
+    price,
+    serve,
+    unshowable,
+    waiting,
+    words,
+)
 from tests.harness import wait_until
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
-
-
-def preview_id(response):
-    return re.search(r'name="preview_id" value="([^"]+)"', response.text)[1]
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_a_held_dry_run_waits_for_its_button_and_the_sql_can_be_taken_over(shelf
     page = carol.submit(f"/proposals/{pending_id}/take-over")
     assert REPRICE in words(page) and "no row filter" in words(page)
     assert "took the SQL over" in outcome(shelf, pending_id)["note"]
-    assert "The proposal is rejected." in words(carol.submit(f"/proposals/{pending_id}/approve", preview_id="x"))
+    assert "Rejected by carol at" in words(carol.submit(f"/proposals/{pending_id}/approve", preview_id="x"))
 
 
 def test_a_cut_preview_says_so_and_one_that_cannot_be_shown_can_be_rejected(shelf, carol):
@@ -116,18 +116,6 @@ def test_a_cut_preview_says_so_and_one_that_cannot_be_shown_can_be_rejected(shel
     assert "nested too deeply" in words(page) and "/reject" in page.text and "/approve" not in page.text
     addresses = ("/proposals/nothing", "/proposals/%00", "/changes?before=soon", "/usage?hours=x")
     assert [carol.get(address).status_code for address in addresses] == [404, 400, 400, 400]
-
-
-def test_changes_are_paged_and_a_conflict_names_its_row(shelf, carol, monkeypatch):
-    monkeypatch.setattr(changes, "PAGE_LENGTH", 1)
-    bot = shelf.bot(ITEMS)
-    first = bot.write(REPRICE)
-    bot.write("UPDATE item SET price = 9 WHERE id = 2")
-    page = carol.get("/changes")
-    older = carol.get(re.search(r'href="(/changes\?before=[^"]+)"', page.text)[1])
-    assert first["undo_id"] in older.text and first["undo_id"] not in page.text
-    assert "public.item (id 2)" in words(carol.submit(f"/changes/{first['undo_id']}/undo"))
-    assert price(shelf) == "9"
 
 
 def test_a_session_ends_and_gives_its_connection_back(db, monkeypatch):

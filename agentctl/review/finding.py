@@ -1,0 +1,146 @@
+"""Searches the queue, the decided proposals and the exports, and cuts what it finds into pages."""
+
+import re
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+from agentctl import database
+from agentctl.database import Connection, Problem, Record
+
+PAGE_LENGTH = 25
+# What a list of decided proposals can be narrowed to.
+OUTCOMES = {
+    "done": "state NOT IN ('waiting', 'rejected', 'cancelled', 'expired', 'failed')",
+    "undone": "state IN ('undone', 'partly_undone')",
+    "not done": "state IN ('rejected', 'cancelled', 'expired', 'failed')",
+    "all": "true",
+}
+
+
+class Listing(NamedTuple):
+    view: str
+    condition: str
+    id: str
+    time: str  # the column that it is sorted and filtered by
+    direction: str
+    searched: str
+    tables: str = "tables"
+
+
+_SEARCHED = "summary, sql, note, agent, person, kind, decided_by, pending_id, undo_id"
+WAITING = Listing("countersign.proposal_log", "state = 'waiting'", "pending_id", "created_at", "ASC", _SEARCHED)
+DECIDED = WAITING._replace(condition="state <> 'waiting'", time="coalesce(decided_at, created_at)", direction="DESC")
+EXPORTS = Listing(
+    "countersign.exports", "revoked_at IS NULL", "export_id", "created_at", "DESC", "sql, agent, person", "NULL::text[]"
+)
+
+
+class Filters(NamedTuple):
+    """An empty one lets everything through. They are named as in the page's address."""
+
+    q: str = ""  # words, all of which must occur
+    agent: str = ""
+    table: str = ""
+    since: str = ""  # a day in UTC
+    until: str = ""
+    outcome: str = ""
+    before: str = ""  # a moment
+    after: str = ""
+
+
+class Page(NamedTuple):
+    entries: list[Record]
+    first: int  # how many come before it
+    total: int
+    ids: list[str | None]  # of the entries, between that of the one before them and that of the one after
+
+    @property
+    def number(self) -> int:
+        return self.first // PAGE_LENGTH + 1
+
+    def place(self, wanted: str) -> tuple[int, str | None, str | None] | None:
+        """An entry's number in the whole list, and the ids of its neighbours."""
+        if wanted not in self.ids[1:-1]:
+            return None
+        index = self.ids.index(wanted)
+        return self.first + index, self.ids[index - 1], self.ids[index + 1]
+
+
+def page(connection: Connection, listing: Listing, filters: Filters, number: int = 1, holding: str = "") -> Page:
+    """The page that holds this id, if one does. Else the page of this number, or the last."""
+    condition, values = _condition(listing, filters)
+    order = f"{listing.time} {listing.direction}, {listing.id}"
+    query = f"""
+        WITH found AS MATERIALIZED (
+            SELECT {listing.id} AS id, row_number() OVER (ORDER BY {order}) - 1 AS place
+            FROM {listing.view} WHERE {condition}
+        ), wanted AS (
+            SELECT count(*) AS total,
+                   coalesce(min(place) FILTER (WHERE id = %s), least(%s, greatest(count(*) - 1, 0))) AS row FROM found)
+        SELECT total, first, ARRAY(
+            SELECT id FROM generate_series(first - 1, least(first + {PAGE_LENGTH}, total)) AS place
+            LEFT JOIN found USING (place) ORDER BY place) AS ids
+        FROM wanted, LATERAL (SELECT wanted.row / {PAGE_LENGTH} * {PAGE_LENGTH}) AS start (first)"""
+    (found,) = database.records(connection, query, *values, holding, (number - 1) * PAGE_LENGTH)
+    return Page(_entries(connection, listing, found["ids"][1:-1]), found["first"], found["total"], found["ids"])
+
+
+def ids(connection: Connection, listing: Listing, filters: Filters) -> set[str]:
+    condition, values = _condition(listing, filters)
+    return set(
+        database.value(connection, f"SELECT ARRAY(SELECT {listing.id} FROM {listing.view} WHERE {condition})", *values)
+    )
+
+
+def _entries(connection: Connection, listing: Listing, ids: list[str]) -> list[Record]:
+    query = f"SELECT * FROM {listing.view} WHERE {listing.id} = ANY (%s) ORDER BY array_position(%s, {listing.id})"
+    found = database.records(connection, query, ids, ids)
+    return found if listing is EXPORTS else _with_deliveries(connection, found)
+
+
+def proposal(connection: Connection, wanted: str) -> Record:
+    """In any state, by its own id or by that of its change."""
+    query = "SELECT * FROM countersign.proposal_log WHERE pending_id = %s OR undo_id = %s"
+    for entry in _with_deliveries(connection, database.records(connection, query, *[wanted.strip().lower()] * 2)):
+        return entry
+    error = {"code": "not_found", "message": "You have no proposal or change with this id.", "hint": "Check the id."}
+    raise Problem(error["message"], reply={"ok": False, "error": error})
+
+
+def _condition(listing: Listing, filters: Filters) -> tuple[str, list[Any]]:
+    name = filters.table.strip().replace('"', "")
+    chosen: list[tuple[str, Any]] = [
+        *((f"strpos(lower(concat_ws(' ', {listing.searched})), lower(%s)) > 0", word) for word in filters.q.split()),
+        ("agent = %s", filters.agent),
+        (f"{listing.time} >= %s::date::timestamp AT TIME ZONE 'UTC'", filters.since),
+        (f"{listing.time} < (%s::date + 1)::timestamp AT TIME ZONE 'UTC'", filters.until),
+        (f"{listing.time} < %s::timestamptz", filters.before),
+        (f"{listing.time} > %s::timestamptz", filters.after),
+    ]
+    conditions = [listing.condition, *(condition for condition, value in chosen if value)]
+    values = [value for _, value in chosen if value]
+    if name:
+        # Where nothing is kept that names its tables, its SQL is all there is to go by.
+        named = f"SELECT bool_or(replace(name, '\"', '') ~* %s) FROM unnest({listing.tables}) AS name"
+        conditions.append(f"coalesce(({named}), sql ~* %s)")
+        values += [rf"(^|\.){re.escape(name)}$", rf"(?<!\w){re.escape(name.rpartition('.')[2])}(?!\w)"]
+    if listing is DECIDED:
+        if (filters.outcome or "done") not in OUTCOMES:
+            raise Problem(f"The outcome must be one of: {', '.join(OUTCOMES)}.")
+        conditions.append(OUTCOMES[filters.outcome or "done"])
+    return " AND ".join(f"({condition})" for condition in conditions), values
+
+
+def _with_deliveries(connection: Connection, found: list[Record]) -> list[Record]:
+    """To approve a message only releases it. What became of it then is kept elsewhere."""
+    ids = [entry["pending_id"] for entry in found if entry["state"] == "committed" and not entry["undo_id"]]
+    query = "SELECT message_id AS id, delivery, note FROM countersign.messages WHERE message_id = ANY (%s)"
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    notes = {}
+    for message in database.records(connection, query, ids) if ids else ():
+        counts[message["id"]][message["delivery"]] += 1
+        notes[message["id"]] = message["note"]
+    return [
+        entry | {"deliveries": counts[entry["pending_id"]], "delivery_note": notes.get(entry["pending_id"])}
+        for entry in found
+    ]

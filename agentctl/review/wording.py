@@ -1,0 +1,213 @@
+"""What an approver is told: what a button will do, what became of a proposal, and why a step was refused.
+
+The engine's hints are for agents and name tools, so none of them is passed on to a person.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from agentctl.database import Record
+from agentctl.review.outline import counted, exactly
+
+Tone = Literal["good", "caution", "bad", "plain"]
+
+
+class Notice(NamedTuple):
+    tone: Tone
+    lines: list[str]  # the first is its headline
+    about: Record | None = None  # the proposal, where the page goes on to show another
+
+
+class Fate(NamedTuple):
+    tone: Tone
+    words: str
+
+
+TAKING_OVER = "The proposal is rejected, and the agent is told that you will edit and run all of its SQL yourself."
+LOSES_APPROVALS = "A fresh preview starts again with no approvals."
+# A kind that is not listed here is approved and committed, and no more is said of it.
+_DEEDS = {
+    "import": "import",
+    "process": "run",
+    "task": "complete",
+    "undo": "undo",
+    "message": "send",
+    "mailing": "send",
+    "build": "build",
+    "publish": "publish",
+    "backfill": "start",
+}
+_STATES = {
+    "waiting": Fate("plain", "Waiting"),
+    "rejected": Fate("plain", "Rejected"),
+    "cancelled": Fate("plain", "Withdrawn"),
+    "expired": Fate("plain", "Expired undecided"),
+    "failed": Fate("bad", "Failed, and saved nothing"),
+    "undone": Fate("caution", "Undone"),
+    "partly_undone": Fate("caution", "Partly undone"),
+}
+_ENDED_BY = {"rejected": "Rejected", "cancelled": "Withdrawn", "failed": "Tried"}
+_DELIVERIES = {
+    "queued": Fate("caution", "Not sent yet"),
+    "held": Fate("caution", "Held back"),
+    "sending": Fate("caution", "Being sent"),
+    "sent": Fate("good", "Sent"),
+    "failed": Fate("bad", "Delivery failed"),
+    "unknown": Fate("bad", "Delivery unknown"),
+    "skipped": Fate("caution", "Skipped"),
+    "cancelled": Fate("plain", "Cancelled before sending"),
+    "sandboxed": Fate("caution", "Not sent (sandbox)"),
+}
+_WORST_FIRST = ("bad", "caution", "plain", "good")
+_REJECT_IT = "Reject the proposal, so that the agent can make another."
+# For each error code: what to call it in a list of refusals, and what an approver can do about it.
+_CODES = {
+    "switched_off": ("Switched off", "Only the administrator can switch it on again."),
+    "key_revoked": ("Key revoked or expired", "Its work can't be approved until the administrator gives it a new key."),
+    "not_permitted": ("Not permitted", ""),
+    "out_of_scope": ("Outside its scope", _REJECT_IT),
+    "invalid_sql": ("Invalid SQL", _REJECT_IT),
+    "statement_not_allowed": ("Statement not allowed", _REJECT_IT),
+    "function_not_allowed": ("Function not allowed", _REJECT_IT),
+    "invalid_argument": ("Invalid argument", ""),
+    "too_large": ("Too large", _REJECT_IT),
+    "timeout": ("Ran too long", "Nothing was saved. Try again when the database is less busy."),
+    "locked": ("Rows were locked", "Try again in a moment."),
+    "budget_exhausted": ("Hourly budget spent", "Try again when the next hour begins."),
+    "too_many_rows": ("Too many rows", _REJECT_IT),
+    "bulk_not_allowed": ("Bulk change not agreed to", ""),
+    "queue_full": ("Too many proposals waiting", ""),
+    "approval_required": ("Needs an approver", ""),
+    "refused_by_rule": ("Refused by a rule", _REJECT_IT),
+    "not_found": ("Unknown id", ""),
+    "not_waiting": ("Decided already", ""),
+    "not_repeatable": ("Differs on each run", "Try again, or reject the proposal."),
+    "rows_changed": ("Rows changed since the preview", ""),
+    "undo_conflict": ("Rows edited since the change", "Nothing was changed. Undo the later changes first."),
+    "not_undoable": ("Can't be undone", "Nothing was changed."),
+    "database_error": ("Refused by PostgreSQL", "Nothing was saved."),
+    "unavailable": ("Countersign failed", "Check whether the step went through. The server's log has the cause."),
+}
+_AGENTS_OWN = re.compile(r"\byour (?=scope|row filter|proposals)")
+
+
+def approving(proposal: Record) -> str:
+    """The name of the button that approves."""
+    approvals, preview = proposal["approvals"], proposal["preview"]
+    if approvals["needed"] - approvals["given"] > 1:
+        return f"Approve ({approvals['given'] + 1} of {approvals['needed']})"
+    if any(part["verb"].startswith("DROP") for part in preview["statements"]):
+        return "Approve and drop"
+    if mailing := preview.get("mailing"):
+        return f"Approve and send {counted(mailing['total'], 'email' if mailing['channel'] == 'email' else 'message')}"
+    return f"Approve and {_DEEDS[proposal['kind']]}" if proposal["kind"] in _DEEDS else "Approve"
+
+
+def approvals(proposal: Record) -> list[str]:
+    """Where more than one is needed: who has approved this preview, and who still has to."""
+    count = proposal["approvals"]
+    if count["needed"] < 2 and proposal.get("may_approve", True):
+        return []
+    lines = [f"Approvals: {count['given']} of {count['needed']}."]
+    lines += [f"{each['by']} approved this preview at {exactly(each['at'])}." for each in proposal["approved_by"]]
+    awaited = [role for role in proposal["waiting_for"] if role not in (each["by"] for each in proposal["approved_by"])]
+    return lines + [f"It waits for {', '.join(awaited)}."] * bool(awaited)
+
+
+def hindrance(proposal: Record) -> list[str]:
+    """Why this approver can't approve it now, if so."""
+    if proposal["obstacle"]:
+        return refusal(proposal["obstacle"])
+    return [] if proposal["may_approve"] else ["It needs another approver's approval, and no more of yours."]
+
+
+def fate(entry: Record) -> Fate:
+    """What became of a proposal, as finding.py lists it."""
+    kind, state = entry["kind"], entry["state"]
+    if state != "committed":
+        return _STATES.get(state, Fate("caution", state.replace("_", " ").capitalize()))
+    if deliveries := entry["deliveries"]:
+        fates = {_DELIVERIES[name]: count for name, count in deliveries.items()}
+        words = ", ".join(
+            f"{each.words}: {count:,}" if kind == "mailing" else each.words for each, count in fates.items()
+        )
+        return Fate(min((each.tone for each in fates), key=_WORST_FIRST.index), words)
+    if kind == "build":
+        return Fate(
+            "good", f"Built, dropping the data of {counted(entry['row_count'])}" if entry["row_count"] else "Built"
+        )
+    if kind == "publish":
+        return Fate("good", "Published")
+    return Fate("good", f"{'Restored' if kind == 'undo' else 'Committed'} {counted(entry['row_count'] or 0)}")
+
+
+def decision(entry: Record) -> str:
+    """Who decided a proposal, and when."""
+    who, when = entry["decided_by"], exactly(entry["decided_at"])
+    if entry["state"] == "expired" or who is None:
+        return f"Nobody had decided it by {when}."
+    if entry["state"] in _ENDED_BY:
+        return f"{_ENDED_BY[entry['state']]} by {who} at {when}."
+    if entry["is_agents_decision"]:
+        return f"Confirmed by the agent at {when}, with no approver."
+    return f"Approved by {entry['approved_by'] or who} at {when}."
+
+
+def undoing(who: str, when: str) -> str:
+    return f"Undone by {who} at {exactly(when)}."
+
+
+def approved(reply: Record, entry: Record) -> Notice:
+    """For a reply of approve_write that is ok. `entry` is the proposal as it is afterwards."""
+    if "already" in reply:
+        return Notice("caution", ["It was approved already, and your approval changed nothing.", decision(entry)])
+    if reply["state"] == "waiting":
+        return Notice("caution", ["Your approval is recorded. Nothing is saved yet.", *approvals(reply)])
+    tone, words = fate(entry)
+    if entry["deliveries"]:
+        return Notice(tone, [f"Approved. {words}.", *filter(None, [entry["delivery_note"]])])
+    return Notice(tone, [f"Approved, and {words[0].lower()}{words[1:]}."])
+
+
+def too_late(entry: Record, approving: bool) -> Notice:
+    """For a step that was refused because the proposal no longer waits."""
+    other = approving and entry["undo_id"]
+    warning = ["What was saved is another preview than yours, and its values may differ."] if other else []
+    return Notice("caution", ["It no longer waited, and your step changed nothing.", decision(entry), *warning])
+
+
+def undone(reply: Record) -> Notice:
+    """For a reply of undo_write that is ok."""
+    if already := reply.get("already"):
+        who = undoing(already["by"], already["at"])
+        return Notice("caution", ["It was undone already, and your undo changed nothing.", who])
+    kept = [f"Not restored: {', '.join(reply['not_restored'])}."] if reply["not_restored"] else []
+    if skipped := reply.get("skipped_count"):
+        headline = f"Partly undone: {counted(reply['row_count'])} restored, and {skipped:,} left as they are."
+        return Notice("caution", [headline, *kept, *map(_conflict, reply["skipped"])])
+    return Notice("good", [f"Undone: {counted(reply['row_count'])}.", *kept])
+
+
+def refusal(error: Record) -> list[str]:
+    """Its message, the rows that it names, and what an approver can do."""
+    message = _AGENTS_OWN.sub("the agent's ", error["message"])
+    advice = _CODES.get(error["code"], ("", ""))[1]
+    return [message, *map(_conflict, error.get("conflicts", [])), *filter(None, [advice])]
+
+
+def reason(code: str | None) -> str:
+    """Why a call was refused, in a few words. A call that was cut short has no code."""
+    return _CODES[code][0] if code in _CODES else (code or "did not finish").replace("_", " ").capitalize()
+
+
+def switches(off: list[str]) -> str | None:
+    if "all" in off:
+        return "The kill switch has stopped all agents. Nothing can be approved, but you can reject and undo."
+    return f"Switched off: {', '.join(sorted(off))}. Such work can't be approved." if off else None
+
+
+def _conflict(row: Record) -> str:
+    key = ", ".join(f"{name} {value}" for name, value in (row["key"] or {}).items()) or "a row"
+    return f"{row['table']} ({key}): {row['reason']}" + (
+        f" ({', '.join(row['columns'])})" if row.get("columns") else ""
+    )
