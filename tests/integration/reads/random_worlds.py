@@ -93,7 +93,12 @@ class Worlds:
 
     def _tables(self):
         columns = ["id int NOT NULL", "n int", "label text", "secret text DEFAULT 'new'", "mine boolean DEFAULT true"]
-        columns += ["contact text", "team int", *(_GENERATED[name] for name in self.generated), "CONSTRAINT small CHECK (n < 1000)"]
+        columns += [
+            "contact text",
+            "team int",
+            *(_GENERATED[name] for name in self.generated),
+            "CONSTRAINT small CHECK (n < 1000)",
+        ]
         action = self.chance.choice(["CASCADE", "CASCADE", "SET NULL", "NO ACTION"])
         keys = f"PRIMARY KEY (id), FOREIGN KEY (team) REFERENCES team ON DELETE {action} ON UPDATE {action}"
         yield f"CREATE TABLE team (id int PRIMARY KEY, n int, label text, secret text, contact text) {_NO_VACUUM};"
