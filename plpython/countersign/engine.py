@@ -14,7 +14,7 @@ import msgspec
 from countersign import registry
 from countersign.admin import operations
 from countersign.admin.state import Administration
-from countersign.calls import admission, arguments, failures, identity, retries, usage
+from countersign.calls import admission, arguments, failures, fitting, identity, retries, usage
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply, Tool
@@ -81,7 +81,9 @@ class Engine:
             self._record(call, refusal)
             return refusal.reply()
         self._record(call, None)
-        return reply
+        if call.remarks:
+            reply["warnings"] = [*reply.get("warnings", ()), *call.remarks]
+        return fitting.cut_lists(call, reply)
 
     def _record(self, call: Call, refusal: Refusal | None) -> None:
         """Completes the usage row, unless the call's own commit has, and leaves the worker clean for the next call."""

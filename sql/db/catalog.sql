@@ -164,5 +164,13 @@ DECLARE
 BEGIN
     RETURN jsonb_build_object('columns', covered, 'hidden', EXISTS (
         SELECT FROM unnest(countersign_private.lineage(violated)) AS id
-        WHERE countersign_private.scope_entry(agent, id)->'hidden' ?| covered));
+        WHERE countersign_private.scope_entry(agent, id)->'hidden' ?| covered),
+        'table', coalesce(pg_partition_root(violated), violated::regclass), 'is_partition', pg_partition_root(violated) <> violated IS TRUE,
+        'parent', (SELECT countersign_private.scope_entry(agent, coalesce(pg_partition_root(confrelid), confrelid))->'name'
+                   FROM pg_constraint WHERE conrelid = violated AND conname = constraint_name AND contype = 'f'),
+        -- Of a table outside the scope, such as one that a trigger writes, the agent is told no definition.
+        'check', (SELECT pg_get_constraintdef(oid) FROM pg_constraint
+                  WHERE conrelid = violated AND conname = constraint_name AND contype = 'c' AND EXISTS (
+                      SELECT FROM unnest(countersign_private.lineage(violated)) AS id
+                      WHERE countersign_private.scope_entry(agent, id)->'read' ?& covered)));
 END $$;

@@ -1,7 +1,7 @@
 -- What describe_schema shows.
 
 CREATE OR REPLACE FUNCTION countersign_private.list_tables(
-    agent bigint, person oid, search text, most integer
+    agent bigint, person oid, search text, skipped bigint, most integer
 ) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     needle text := lower(search);
@@ -20,7 +20,7 @@ BEGIN
                           WHERE strpos(lower(visible), needle) > 0) END))
         SELECT jsonb_build_object('total', (SELECT count(*) FROM found), 'tables', ARRAY(
             SELECT jsonb_build_array(entry, left(obj_description(relation, 'pg_class'), 200))
-            FROM (SELECT * FROM found ORDER BY name LIMIT most) AS page,
+            FROM (SELECT * FROM found ORDER BY name OFFSET skipped LIMIT most) AS page,
                  countersign_private.scope_entry(agent, page.relation) AS entry
             WHERE entry IS NOT NULL ORDER BY name)));
 END $$;
@@ -42,8 +42,10 @@ DECLARE
 BEGIN
     RETURN jsonb_build_object(
         'comment', obj_description(wanted, 'pg_class'),
+        'about_rows', CASE WHEN entry->>'row_filter' IS NULL AND entry->>'problem' IS NULL AND NOT (entry->'row_security')::boolean
+                           THEN countersign_private.about_rows(wanted) END,
         'columns', ARRAY(
-            SELECT jsonb_strip_nulls(CASE WHEN entry->'masks' ? c.attname THEN jsonb_build_object(
+            SELECT jsonb_strip_nulls(jsonb_build_object('quoted', nullif(quote_ident(c.attname), c.attname::text)) || CASE WHEN entry->'masks' ? c.attname THEN jsonb_build_object(
                 'name', c.attname, 'type', 'text', 'nullable', NOT c.attnotnull, 'mask', entry->'masks'->c.attname,
                 'comment', col_description(wanted, c.attnum)
             ) ELSE jsonb_build_object(
@@ -68,4 +70,52 @@ BEGIN
             FROM jsonb_array_elements(countersign_private.foreign_keys(wanted)) AS k,
                  countersign_private.scope_entry(agent, (k->>'parent')::oid) AS parent
             WHERE visible @> (k->'columns') AND parent->'read' @> (k->'parent_columns')));
+END $$;
+
+CREATE OR REPLACE FUNCTION countersign_private.describe_tables(agent bigint, tables oid[]) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(ARRAY(SELECT countersign_private.describe_table(agent, id)
+                          FROM unnest(tables) WITH ORDINALITY AS t (id, position) ORDER BY position))
+$$;
+
+-- From the statistics, to two significant digits. Null for a view.
+CREATE OR REPLACE FUNCTION countersign_private.about_rows(wanted oid) RETURNS bigint
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT round(total, least(0, 2 - length(total::text))) FROM (
+        SELECT round(sum(CASE WHEN reltuples > 0 THEN reltuples::numeric ELSE pg_stat_get_live_tuples(oid) END))
+        FROM pg_class WHERE oid = ANY (countersign_private.family(wanted)) AND relkind IN ('r', 'm')) AS counted (total)
+$$;
+
+-- What refers to a table, and its indexes and checks. Each is left out unless the agent sees every column in it.
+CREATE OR REPLACE FUNCTION countersign_private.table_surroundings(agent bigint, wanted oid) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    entry jsonb := countersign_private.scope_entry(agent, wanted);
+    visible jsonb := entry->'read';
+    -- An expression on the whole row depends on no column by number.
+    whole_row constant text := CASE WHEN entry->'hidden' = '[]' THEN '' ELSE '%:varattno 0 %' END;
+BEGIN
+    RETURN jsonb_build_object(
+        'referenced_by', ARRAY(
+            SELECT jsonb_build_object('table', child->'name', 'columns', columns, 'referenced_columns', referred, 'on_delete',
+                                      CASE confdeltype WHEN 'c' THEN 'cascade' WHEN 'n' THEN 'set null'
+                                                       WHEN 'd' THEN 'set default' ELSE 'refuse' END)
+            FROM (SELECT DISTINCT coalesce(pg_partition_root(conrelid), conrelid) AS referrer, confdeltype,
+                         countersign_private.column_names(conrelid, conkey) AS columns,
+                         countersign_private.column_names(confrelid, confkey) AS referred
+                  FROM pg_constraint WHERE contype = 'f' AND confrelid = wanted) AS k,
+                 countersign_private.scope_entry(agent, referrer) AS child
+            WHERE child->'read' ?& columns AND visible ?& referred ORDER BY child->>'name', columns),
+        'indexes', ARRAY(
+            SELECT CASE WHEN indisunique THEN 'UNIQUE ' ELSE '' END || substring(pg_get_indexdef(indexrelid) FROM ' USING (.*)')
+            FROM pg_index i
+            WHERE indrelid = wanted AND indisvalid AND (whole_row = '' OR concat(indexprs, indpred) NOT LIKE whole_row)
+              AND visible ?& countersign_private.column_names(wanted, indkey::smallint[] || ARRAY(
+                  SELECT refobjsubid::smallint FROM pg_depend
+                  WHERE classid = 'pg_class'::regclass AND objid = i.indexrelid AND refobjid = wanted))
+            ORDER BY NOT indisprimary, 1),
+        'checks', ARRAY(
+            SELECT pg_get_expr(conbin, conrelid, true) FROM pg_constraint
+            WHERE conrelid = wanted AND contype = 'c' AND (whole_row = '' OR conbin::text NOT LIKE whole_row)
+              AND visible ?& countersign_private.column_names(wanted, conkey) ORDER BY conname));
 END $$;

@@ -9,13 +9,17 @@ from countersign.admin.catalog import Relation
 from countersign.admin.sensitive import ColumnType, Guess
 from countersign.admin.state import Administration
 from countersign.db.session import Session
+from countersign.policy import limits
 from countersign.policy.problems import AdminError, where
 
-_HEADER = """\
+_HEADER = f"""\
 # A read-only draft. What is left out or masked was guessed from names and types, so read it through before you apply.
 # People's names and free text are shown. To let the agent find a row by a masked value, add match = ["email"].
 approvers = []
 analysts = []
+
+[limits]
+reply_bytes = {limits.DRAFTED_REPLY_BYTES}  # so that a reply fits a model's context
 """
 Column = tuple[int, str]  # with its table's oid
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from countersign.calls.refusals import CODES, Refusal
@@ -33,6 +33,7 @@ class Call:
     usage: Usage
     registry: "Registry"
     held_seconds: float = 0  # how long its transactions have had locks so far
+    remarks: list[Reply] = field(default_factory=list)  # added to the `warnings` of whatever reply it ends in
 
     @property
     def agent(self) -> Agent:
@@ -138,6 +139,10 @@ class Hooks:
     def describe(self, call: Call, entry: Entry | None) -> Reply:
         """More fields for describe_schema's reply on one table, or on all."""
         return {}
+
+    def for_many_rows(self, call: Call) -> str | None:
+        """A sentence on how else the agent can make a change that has more than write_rows."""
+        return None
 
     def owns(self, call: Call, entry: Entry) -> bool:
         """Whether the table is the agent's own, and not the application's."""

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import msgspec
 import psycopg.errors
 
-from countersign.calls import frames
+from countersign.calls import frames, hints
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.commands import entry_point
 from countersign.db.errors import LockConflict, Overdue, ServerError
 from countersign.db.model import Entry
+from countersign.db.quoting import as_typed
 
 _CONSTRAINTS = {
     "23502": "a NOT NULL constraint",
@@ -30,7 +31,6 @@ _INVALID_SQL = ("42", "0A", "3F")
 _PROCEDURAL = ("pl_", "plpy_", "plperl", "pltcl")
 # Those whose errors of invalid SQL are about a statement or a table's definition, and never about a row.
 _DEFINITIONS = {"rewriteHandler.c", "plancat.c", "tablecmds.c", "indexcmds.c", "heap.c", "index.c", "dependency.c"}
-MATCH_HINT = "Compare these with constants, by = or IN and directly on their table, to search by the real value."
 _CHECK_IT = "Check the values, or ask your person."
 _CORRECT_IT = "Correct the statement and send it again."
 
@@ -38,6 +38,10 @@ _CORRECT_IT = "Correct the statement and send it again."
 class Covered(msgspec.Struct):
     columns: list[str]
     hidden: bool  # whether the agent may not read one of them
+    table: str | None  # for a partition, the table that it is a part of
+    is_partition: bool
+    parent: str | None  # what a foreign key refers to, if that is in the scope
+    check: str | None  # a check constraint's condition
 
 
 @entry_point
@@ -212,13 +216,29 @@ def covered_by(call: Call, error: ServerError) -> Covered:
 def _of_constraint(call: Call, error: ServerError) -> Refusal:
     """Never the DETAIL, which prints the whole row."""
     covered = covered_by(call, error)
+    what = f"{_CONSTRAINTS[error.state]} of {covered.table if covered.is_partition else error.table}"
     if covered.hidden:
-        message = f"The change violates {_CONSTRAINTS[error.state]} of {error.table} on a column outside your scope."
+        message = f"The change violates {what} on a column outside your scope."
         return Refusal("database_error", message, "Ask your person to make this change.", sqlstate=error.state)
+    # An agent knows a partitioned table by its own name, and PostgreSQL's message has the partition's.
+    message = f"The change violates {what}" if covered.is_partition else error.message
     columns = f" It covers {', '.join(covered.columns)}." if covered.columns else ""
-    return Refusal(
-        "database_error", f"{error.message}.{columns}", "Change the values and propose again.", sqlstate=error.state
-    )
+    return Refusal("database_error", f"{message}.{columns}", _constraint_hint(error, covered), sqlstate=error.state)
+
+
+def _constraint_hint(error: ServerError, covered: Covered) -> str:
+    columns = ", ".join(map(as_typed, covered.columns))
+    if error.state in ("23503", "23001"):
+        return (
+            f"{covered.table} ({columns}) must refer to a row of {covered.parent or 'another table'}. Use a value "
+            "that exists there. To remove a row that is referred to, first delete or change the referring rows, in "
+            "the same proposal."
+        )
+    if error.state == "23505" and columns:
+        return f"A row has that value already. Use another, UPDATE that row, or add ON CONFLICT ({columns}) DO UPDATE."
+    if error.state == "23502":
+        return f"Give {columns} a value."
+    return f"The rows must pass {covered.check}." if covered.check else "Change the values and propose again."
 
 
 def _of_statement(error: ServerError, entries: Sequence[Entry], may_quote: bool) -> Refusal:
@@ -229,10 +249,11 @@ def _of_statement(error: ServerError, entries: Sequence[Entry], may_quote: bool)
     is_shown = may_quote or _quotes_nothing(error)
     message = error.message if is_shown else f"The statement failed with {_condition(error)}."
     if not error.state.startswith(_INVALID_SQL):
-        return Refusal("database_error", message, _CORRECT_IT, sqlstate=error.state)
+        return Refusal("database_error", message, hints.of(error, entries) or _CORRECT_IT, sqlstate=error.state)
     if error.state == "42703" and _mentions(message, hidden):
         return Refusal("out_of_scope", "The statement uses a column outside your scope.", _scope_hint(entries))
-    hint = error.hint if may_quote and error.hint and not _mentions(error.hint, hidden) else _CORRECT_IT
+    given = error.hint if may_quote and error.hint and not _mentions(error.hint, hidden) else _CORRECT_IT
+    hint = hints.of(error, entries) or given
     message = re.sub(r"\b(check|rows)_\d+\b", "(filtered table)", message, flags=re.ASCII)
     return Refusal("invalid_sql", "The statement is not valid." if _mentions(message, hidden) else message, hint)
 

@@ -11,8 +11,14 @@ def split_names(text: str, separator: str = ",") -> list[str]:
     return [quoted.replace('""', '"') or bare.encode().lower().decode() for quoted, bare in found]
 
 
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """Up to three, the likeliest first. One that differs only in case or underscores stands alone."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    alike = [folded for folded in by_folded if folded.replace("_", "") == name.casefold().replace("_", "")]
+    near = alike or difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.7)
+    return [by_folded[match] for match in near]
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to put before a hint, or nothing."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    near = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.7)
-    return f"Did you mean {' or '.join(by_folded[match] for match in near)}? " if near else ""
+    return f"Did you mean {' or '.join(near)}? " if (near := nearest(name, known)) else ""

@@ -20,9 +20,18 @@ WRITES = Limit(
 PREVIEWS = Limit(
     "previews_per_hour", 3000, 0, 10**9, "Calls that make a preview, for all agents of one person and `email` together."
 )
+REPLY = Limit(
+    "reply_bytes",
+    100 * MEGABYTE,
+    1000,
+    100 * MEGABYTE,
+    "Bytes of rows or items in any one reply to an agent. What is cut says so. The drafted policy sets 25,000.",
+)
+DRAFTED_REPLY_BYTES = 25_000  # under 10,000 tokens, even where the rows are mostly numbers
 CORE = [
     Limit("read_rows", 500, 0, 1_000_000, "Rows in a reply of `run_sql`; more are truncated."),
     Limit("read_bytes", MEGABYTE, 0, 100 * MEGABYTE, "Bytes of rows in a reply of `run_sql`; more are truncated."),
+    REPLY,
     Limit("read_seconds", 5, 0, 3600, "Time for one read, planning included."),
     Limit("sql_bytes", 20_480, 1, MEGABYTE, "Size of the SQL in one call."),
     Limit("statements", 20, 1, 1000, "Statements in one proposal."),
@@ -54,7 +63,9 @@ NOTE_CHARACTERS = 500
 AGENT_PREVIEW_ROWS = 10
 MATCHED_VALUES = 100  # in one statement, so that guessing a masked value takes many logged calls
 LISTED_TABLES = 100
+COMPACT_CHARACTERS = 24_000
 LISTED_PROPOSALS = 50
+WAIT_SECONDS = 50  # of check_proposal; MCP clients commonly give up after 60
 QUEUE_LENGTH = 5
 REVIEW_MINUTES = 24 * 60
 CONFIRM_MINUTES = 30

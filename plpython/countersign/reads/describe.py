@@ -4,16 +4,18 @@ from typing import Any
 
 import msgspec
 
+from countersign.calls import fitting
 from countersign.calls.call import Call
-from countersign.calls.failures import MATCH_HINT
 from countersign.calls.tools import Reply
 from countersign.db.commands import entry_point
 from countersign.db.model import Entry
 from countersign.policy import limits
 from countersign.proposals import authority
 from countersign.proposals.authority import Needs
+from countersign.reads.compact import LEGEND, line
 from countersign.statements import names
 
+_MATCH_HINT = "Compare these with constants, by = or IN and directly on their table, to search by the real value."
 _KINDS = {"r": "table", "p": "table", "f": "foreign table", "v": "view", "m": "materialized view"}
 
 
@@ -23,40 +25,78 @@ class _Listing(msgspec.Struct):
 
 
 @entry_point
-def list_tables(agent: int, person: int, search: str | None, most: int) -> _Listing: ...
+def list_tables(agent: int, person: int, search: str | None, skipped: int, most: int) -> _Listing: ...
 
 
 @entry_point
-def describe_table(agent: int, wanted: int) -> Reply: ...
+def describe_tables(agent: int, tables: list[int]) -> list[Reply]: ...
+
+
+@entry_point
+def table_surroundings(agent: int, wanted: int) -> Reply: ...
 
 
 @entry_point
 def writes_any_table(agent: int, verbs: list[str]) -> bool: ...
 
 
-def describe_schema(call: Call, table_name: str | None, search: str | None) -> Reply:
-    entry = None
-    if table_name and table_name.strip():
-        entry = names.table_named(call, table_name)
-        detail = call.ask(describe_table(call.agent.id, entry.oid))
-        for column in detail["columns"]:
-            column["writable"] = [
-                verb for verb in _verbs(call, entry) if verb != "delete" and column["name"] in entry.visible(verb)
-            ]
-        if entry.matches:
-            detail["match"] = {"columns": entry.matches, "hint": MATCH_HINT}
-        reply = {"tables": [_summary(call, entry) | detail], "total": 1, "truncated": False}
+def describe_schema(call: Call, table_name: str | None, search: str | None, compact: bool, table_offset: int) -> Reply:
+    entry = names.table_named(call, table_name) if table_name and table_name.strip() else None
+    if entry:
+        found, table_offset = _Listing(1, [(entry, None)]), 0
     else:
-        found = call.ask(list_tables(call.agent.id, call.agent.person_oid, search, limits.LISTED_TABLES))
+        found = _listing(call, search, table_offset)
+    if compact:
+        lines = _compact_lines(call, found, search, table_offset)
+        reply, given = {"schema": "\n".join([LEGEND, *lines])}, len(lines)
+    elif entry:
+        surroundings = call.ask(table_surroundings(call.agent.id, entry.oid))
+        reply, given = {"tables": [_details(call, [entry])[0] | surroundings]}, 1
+    else:
         tables = [_summary(call, listed) | {"comment": comment} for listed, comment in found.tables]
-        reply = {"tables": tables, "total": found.total, "truncated": found.total > limits.LISTED_TABLES}
-        if reply["truncated"]:
-            reply["hint"] = (
-                f"These are the first {len(tables)} of {found.total}. Give search or table_name to see others."
-            )
+        tables = fitting.leading(tables, call.limit(limits.REPLY.name)) or tables[:1]
+        reply, given = {"tables": tables}, len(tables)
+    end = table_offset + given
+    reply |= {"total": found.total, "truncated": end < found.total}
+    if end < found.total:
+        which = f"{table_offset + 1} to {end}" if table_offset else f"the first {end}"
+        reply["next_offset"] = end
+        reply["hint"] = (
+            f"These are {which} of {found.total}. Give search or table_name to see others, or table_offset = {end}."
+        )
     for hooks in call.registry.hooks:
         reply |= hooks.describe(call, entry)
     return reply
+
+
+def _listing(call: Call, search: str | None, skipped: int) -> _Listing:
+    return call.ask(list_tables(call.agent.id, call.agent.person_oid, search, skipped, limits.LISTED_TABLES))
+
+
+def _compact_lines(call: Call, found: _Listing, search: str | None, skipped: int) -> list[str]:
+    """Those of as many tables as fit, and of one at the least."""
+    room = min(limits.COMPACT_CHARACTERS, call.limit(limits.REPLY.name))
+    lines: list[str] = []
+    while found.tables:
+        entries = [entry for entry, _ in found.tables]
+        described = zip(entries, _details(call, entries), strict=True)
+        lines += [f"{entry.name}: closed to you" if entry.problem else line(table) for entry, table in described]
+        if len(kept := fitting.leading(lines, room)) < len(lines) or skipped + len(lines) >= found.total:
+            return kept or lines[:1]
+        found = _listing(call, search, skipped + len(lines))
+    return lines
+
+
+def _details(call: Call, entries: list[Entry]) -> list[Reply]:
+    details = call.ask(describe_tables(call.agent.id, [entry.oid for entry in entries]))
+    for entry, detail in zip(entries, details, strict=True):
+        writable = {verb: entry.visible(verb) for verb in _verbs(call, entry) if verb != "delete"}
+        for column in detail["columns"]:
+            column["writable"] = [verb for verb, columns in writable.items() if column["name"] in columns]
+        if entry.matches:
+            detail["match"] = {"columns": entry.matches, "hint": _MATCH_HINT}
+        detail |= _summary(call, entry)
+    return details
 
 
 def _summary(call: Call, entry: Entry) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from countersign.calls import failures, memory
+from countersign.calls import failures, fitting, memory
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
@@ -43,7 +43,16 @@ def run_sql(call: Call, sql: str, purpose: str | None) -> Reply:
     reply = {"columns": _named_types(call, columns)} | msgspec.structs.asdict(result)
     call.usage.impact = Impact(result.row_count)
     call.worker.send(*evidence.keep(call, statement, purpose, reply))
-    return reply
+    return reply | {"hint": _how_to_get_the_rest(result.row_count)} if result.truncated else reply
+
+
+def _how_to_get_the_rest(given: int) -> str:
+    if not given:
+        return "Not even one row fits in a reply. Select fewer columns, or a part of a long one with left(name, 1000)."
+    return (
+        f"Only the first {given:,} rows fit in a reply. Aggregate, or select fewer columns; or ORDER BY a key and go "
+        f"on with OFFSET {given}. export_csv saves all the rows for your person."
+    )
 
 
 def _fetch(call: Call, statement: Statement) -> tuple[Columns, bytes]:
@@ -52,7 +61,7 @@ def _fetch(call: Call, statement: Statement) -> tuple[Columns, bytes]:
 
     def rows(query: str) -> Command[bytes]:
         return call.as_person(
-            "rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, call.limit("read_bytes"))
+            "rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, fitting.room(call))
         )
 
     run = rows(_as_arrays(statement))

@@ -8,8 +8,8 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.commands import entry_point
 from countersign.db.model import Entry
-from countersign.db.names import did_you_mean, split_names
-from countersign.statements import builtins
+from countersign.db.names import did_you_mean, nearest, split_names
+from countersign.statements import builtins, dialects
 from countersign.statements.parse import Node, strings, unwrap
 from countersign.statements.vet import CATALOG_TYPES, Facts
 
@@ -107,7 +107,7 @@ def refuse_function(call: Call, function: Function | None, name: str) -> Refusal
         return Refusal(
             "function_not_allowed",
             f"There is no function {name} that you may call.",
-            f"{near}Use PostgreSQL's own functions.",
+            dialects.of_function(name) or f"{near}Use PostgreSQL's own functions.",
         )
     what, instead = builtins.refusal_reason(name) or (
         "is internal to PostgreSQL",
@@ -141,13 +141,12 @@ def _entry(call: Call, parts: Name, entry: Entry | None) -> Entry:
     if entry is None:
         # The same answer whether or not the table exists.
         known = call.ask(table_names(call.agent.id))
-        near = did_you_mean(parts[1], known.values())
-        meant = [name for name, bare in known.items() if f" {bare} " in near.replace("?", " ")][:3]
-        raise Refusal(
-            "out_of_scope",
-            f"There is no table {'.'.join(filter(None, parts))} in your scope.",
-            (f"Did you mean {' or '.join(meant)}? " if meant else "") + "describe_schema lists your tables.",
-        )
+        # A dot inside one pair of quotes, as in "public.film", is no part of the name that was meant.
+        near = nearest(parts[1].rpartition(".")[2], known.values())
+        meant = [name for match in near for name, bare in known.items() if bare == match][:3]
+        written = ".".join(filter(None, parts))
+        hint = (f"Did you mean {' or '.join(meant)}? " if meant else "") + "describe_schema lists your tables."
+        raise Refusal("out_of_scope", f"There is no table {written} in your scope.", dialects.of_table(written) or hint)
     if entry.problem:
         raise Refusal(
             "out_of_scope",

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from countersign.calls.refusals import Refusal
+from countersign.statements import dialects
 
 Node = dict[str, Any]
 
@@ -18,8 +19,8 @@ _STEP = {"{": 1, "[": 1, "}": -1, "]": -1}
 
 
 class SyntaxRefusal(Refusal):
-    def __init__(self, message: str, position: int | None) -> None:
-        super().__init__("invalid_sql", message, "Send valid PostgreSQL.")
+    def __init__(self, sql: str, message: str, position: int | None) -> None:
+        super().__init__("invalid_sql", message, dialects.of_syntax(sql, position))
         self.position = position  # of the character at which the parser stopped
 
 
@@ -72,7 +73,7 @@ attempt: Callable[[str, str], Attempt] = attempt_here  # the service host puts o
 def _result(function: str, sql: str) -> Any:
     result, failure = attempt(function, sql)
     if failure == "syntax":
-        raise SyntaxRefusal(*result)
+        raise SyntaxRefusal(sql, *result)
     if failure == "unicode":
         raise Refusal("invalid_sql", "The SQL has an escape that is not valid Unicode.", "Write the character itself.")
     if failure:

@@ -21,6 +21,20 @@ from countersign.statements.targets import Target, target_of
 from countersign.statements.vet import WRITES, Facts, statement_name, vet
 
 
+_CHANGES_TABLES = "If you have the tool propose_build, it adds and drops tables and indexes. Else ask your person."
+# By the kind of a statement that a tool does not take.
+_OTHER_TOOLS = {
+    "ExplainStmt": "Give the SELECT to explain_sql, with analyze => true to run it and get real times and rows.",
+    "VariableShowStmt": "describe_schema shows your tables, and whoami your limits.",
+    "VariableSetStmt": "Settings can't be changed. Name tables with their schema, and use AT TIME ZONE for times.",
+    "TransactionStmt": "Leave out BEGIN and COMMIT. A proposal is one transaction already.",
+    "TruncateStmt": "Use DELETE FROM, with propose_write.",
+    "CopyStmt": "Use export_csv to save rows as a file, and propose_import to load one.",
+    "DoStmt": "Write the INSERT, UPDATE or DELETE statements themselves, with propose_write.",
+    **dict.fromkeys(("CreateStmt", "CreateTableAsStmt", "AlterTableStmt", "IndexStmt", "DropStmt"), _CHANGES_TABLES),
+}
+
+
 @dataclass
 class Statement:
     text: str
@@ -45,7 +59,7 @@ def prepare_read(call: Call, sql: str) -> Statement:
     kind = unwrap(tree)[0]
     if kind != "SelectStmt" or (facts := vet(tree, call.worker.server_version)).writes:
         what = "a statement that writes" if kind == "SelectStmt" else statement_name(tree)
-        hint = "Use explain_sql." if kind == "ExplainStmt" else "To change data, use propose_write."
+        hint = _OTHER_TOOLS.get(kind, "To change data, use propose_write.")
         raise Refusal("statement_not_allowed", f"{call.tool.name} takes a SELECT, not {what}.", hint)
     statement = _prepare(call, tree, Edits(Source(sql), start, end), facts)
     statement.width = _width(tree["SelectStmt"])
@@ -76,7 +90,7 @@ def prepare_writes(call: Call, sql: str, clock: str, generated: bool = False) ->
             raise Refusal(
                 "statement_not_allowed",
                 f"A proposal holds INSERT, UPDATE, DELETE and MERGE, not {statement_name(tree)}.",
-                "Read with run_sql. A proposal is one transaction already.",
+                _OTHER_TOOLS.get(unwrap(tree)[0], "Read with run_sql. A proposal is one transaction already."),
             )
         edits = Edits(source, start, end)
         rewrite_writes.fix_clock(edits, facts, clock)

@@ -3,12 +3,13 @@
 import csv
 import hashlib
 import io
+import re
 import secrets
 import uuid
 
 from psycopg import postgres
 
-from countersign.calls import admission, memory
+from countersign.calls import admission, fitting, memory
 from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -38,6 +39,7 @@ _KINDS = {
     }.items()
     for name in names.split()
 }
+_RECORD = re.compile(r'(?:[^"\n]++|"[^"]*+")*+\n')  # a line of CSV, which goes on past a line break in quotes
 _TEXT_TYPES = {postgres.types[name].oid for name in ("text", "varchar")}
 
 
@@ -100,12 +102,26 @@ def export_csv(call: Call, sql: str) -> Reply:
     return {"export_id": export_id, "row_count": row_count, "columns": columns, "link": link} | saved
 
 
-def fetch_export(call: Call, export_id: str) -> Reply:
+def fetch_export(call: Call, export_id: str, row_offset: int, whole: bool) -> Reply:
     found = call.ask(find_export(_own_export(call, export_id)))
     if found["trouble"]:
         raise Refusal("not_found", found["trouble"], "Export the rows again.")
-    call.usage.impact = Impact(found["export"]["row_count"])
-    return dict(found["export"])
+    export: Reply = dict(found["export"])
+    room = call.limit(limits.REPLY.name) if call.by_agent and not whole else limits.REPLY.default
+    if row_offset or len(export["csv"].encode()) > room:
+        export |= _page(export["csv"], row_offset, room)
+    call.usage.impact = Impact(export.get("rows_given", export["row_count"]))
+    return export
+
+
+def _page(text: str, skipped: int, room: int) -> Reply:
+    """The heading, and as many rows as fit: one at the least."""
+    heading, *rows = _RECORD.findall(text)
+    given = fitting.leading(rows[skipped:], room) or rows[skipped : skipped + 1]
+    end = skipped + len(given)
+    page = {"csv": heading + "".join(given), "rows_given": len(given), "truncated": end < len(rows)}
+    hint = f"These are rows {skipped + 1:,} to {end:,}. Go on with row_offset = {end}, or give your person the link."
+    return page | ({"next_offset": end, "hint": hint} if end < len(rows) else {"next_offset": None})
 
 
 def revoke_export(call: Call, export_id: str) -> Reply:
@@ -141,7 +157,7 @@ def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str
         raise Refusal(
             "too_many_rows",
             f"The result has more than {most:,} rows, which is the limit for one export. Nothing was saved.",
-            "Narrow it with WHERE, or export it in parts.",
+            "SELECT count(*) tells how many. Narrow it with WHERE, or export it in parts with ORDER BY, LIMIT and OFFSET.",
         )
     if int(count) and not lines:
         raise Refusal(

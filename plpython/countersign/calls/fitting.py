@@ -1,0 +1,43 @@
+"""Keeps an agent's reply within reply_bytes, which is to suit a model's context. Whatever is cut says so."""
+
+import itertools
+from typing import Any
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.policy import limits
+
+_THE_REST = {"new_keys": "show_change gives all the rows."}
+
+
+def room(call: Call) -> int:
+    """For the rows of one reply."""
+    return min(call.limit("read_bytes"), call.limit(limits.REPLY.name))
+
+
+def leading(items: list[Any], size: int) -> list[Any]:
+    """As many as fit, from the first on."""
+    totals = itertools.accumulate(len(msgspec.json.encode(item)) + 1 for item in items)
+    return items[: sum(1 for _ in itertools.takewhile(lambda total: total <= size, totals))]
+
+
+def cut_lists(call: Call, reply: Reply) -> Reply:
+    """The last resort, for a list that its tool does not cut by itself."""
+    size = call.limit(limits.REPLY.name) if call.by_agent else limits.REPLY.default
+    if size == limits.REPLY.default or "truncated" in reply or "next_offset" in reply or "tools" in reply:
+        return reply
+    for name, value in reply.items():
+        items = msgspec.json.decode(value, type=list[msgspec.Raw]) if _is_raw_list(value) else value
+        # A preview's sections have been cut inside, and one that was left out would hide a part of the change.
+        if isinstance(items, list) and name not in ("statements", "cascades"):
+            kept = leading(items, size)
+            if len(kept) < len(items):
+                hint = f"{name} has the first {len(kept):,} of {len(items):,}. {_THE_REST.get(name, 'Ask for less.')}"
+                reply = reply | {name: kept, "truncated": True, "hint": hint}
+    return reply
+
+
+def _is_raw_list(value: object) -> bool:
+    return isinstance(value, msgspec.Raw) and memoryview(value)[:1] == b"["
