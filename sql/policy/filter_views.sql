@@ -95,3 +95,6 @@ CREATE OR REPLACE FUNCTION countersign_private.filter_view_oids(entries bigint[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT to_regclass('countersign_scope.rows_' || id)::bigint FROM unnest(entries) AS id)
 $$;
+
+-- Those that an earlier version made may have other grants.
+SELECT countersign_private.drop_filter_views(id) FROM countersign.scope_tables WHERE row_filter IS NOT NULL;
