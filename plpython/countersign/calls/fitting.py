@@ -40,4 +40,4 @@ def cut_lists(call: Call, reply: Reply) -> Reply:
 
 
 def _is_raw_list(value: object) -> bool:
-    return isinstance(value, msgspec.Raw) and memoryview(value)[:1] == b"["
+    return isinstance(value, msgspec.Raw) and bytes(memoryview(value)[:1]) == b"["

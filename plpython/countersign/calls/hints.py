@@ -1,7 +1,7 @@
 """What to do about an error of PostgreSQL's in an agent's own statement. failures.py decides what else is told.
 
-PostgreSQL's hints are not made for this: the one for a misspelt column names "table.column" in one pair of quotes, which
-a model then copies. Ours rest on the SQLSTATE and on the text that the error points at, and name only what is in scope.
+PostgreSQL's hints are not made for this: the one for a misspelt column names "table.column" in one pair of quotes,
+which a model then copies. Ours rest on the SQLSTATE and the text that the error points at, and keep to the scope.
 """
 
 import re
@@ -31,7 +31,7 @@ _BY_STATE = {
     "21000": "Make the subquery give one row, with LIMIT 1 or an aggregate, or compare with IN. Write each row once.",
     "22012": "Divide by nullif(divisor, 0).",
     "22001": "Shorten the text. describe_schema gives each column's length.",
-    "22003": "The number is too large for its type. Cast to bigint or numeric; describe_schema gives the columns' types.",
+    "22003": "The number is too large for its type. Cast to bigint or numeric; describe_schema gives the types.",
     "22007": "Write dates as '2027-01-31', and times as '2027-01-31 14:30'.",
     "22008": "Write dates as '2027-01-31', and times as '2027-01-31 14:30'.",
     "22P02": "Write the value as its type needs. describe_schema gives each column's type, and the values of an enum.",

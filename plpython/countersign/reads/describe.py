@@ -46,6 +46,7 @@ def describe_schema(call: Call, table_name: str | None, search: str | None, comp
         found, table_offset = _Listing(1, [(entry, None)]), 0
     else:
         found = _listing(call, search, table_offset)
+    reply: Reply
     if compact:
         lines = _compact_lines(call, found, search, table_offset)
         reply, given = {"schema": "\n".join([LEGEND, *lines])}, len(lines)

@@ -60,9 +60,7 @@ def _fetch(call: Call, statement: Statement) -> tuple[Columns, bytes]:
     most, started = call.limit("read_rows"), time.monotonic()
 
     def rows(query: str) -> Command[bytes]:
-        return call.as_person(
-            "rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, fitting.room(call))
-        )
+        return call.as_person("rows", f"{query} LIMIT {most + 1}", most, memory.reply_bytes(call, fitting.room(call)))
 
     run = rows(_as_arrays(statement))
     try:

@@ -32,7 +32,7 @@ _SYNTAX = [
     (r"[=<>(,]\s*(\?|%s|%\(\w+\)s|:\w+)(?![\w:])", "Nothing fills in parameters here. Write the values into the SQL."),
     (r",\s*(from\b|where\b|\)|$)", "Take out the comma after the last item."),
     (
-        r"\b(from|join|into|update)\s+(order|group|table|check|references)\b|(select|,|where)\s*(order|group|desc|from|to)\s*(,|=|from\b)",  # noqa: E501
+        r"\b(from|join|into|update)\s+(order|group|table|check|references)\b|(select|,|where)\s*(order|group|desc|from|to)\s*(,|=|from\b)",
         'Put a name that is a reserved word in double quotes, as in "order".',
     ),
 ]

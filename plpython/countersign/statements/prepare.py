@@ -20,7 +20,6 @@ from countersign.statements.parse import Node, parse, unwrap
 from countersign.statements.targets import Target, target_of
 from countersign.statements.vet import WRITES, Facts, statement_name, vet
 
-
 _CHANGES_TABLES = "If you have the tool propose_build, it adds and drops tables and indexes. Else ask your person."
 # By the kind of a statement that a tool does not take.
 _OTHER_TOOLS = {

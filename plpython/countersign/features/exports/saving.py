@@ -102,7 +102,7 @@ def export_csv(call: Call, sql: str) -> Reply:
     return {"export_id": export_id, "row_count": row_count, "columns": columns, "link": link} | saved
 
 
-def fetch_export(call: Call, export_id: str, row_offset: int, whole: bool) -> Reply:
+def fetch_export(call: Call, export_id: str, row_offset: int = 0, whole: bool = False) -> Reply:
     found = call.ask(find_export(_own_export(call, export_id)))
     if found["trouble"]:
         raise Refusal("not_found", found["trouble"], "Export the rows again.")
@@ -157,7 +157,7 @@ def _run(call: Call, statement: Statement, described: Columns) -> tuple[int, str
         raise Refusal(
             "too_many_rows",
             f"The result has more than {most:,} rows, which is the limit for one export. Nothing was saved.",
-            "SELECT count(*) tells how many. Narrow it with WHERE, or export it in parts with ORDER BY, LIMIT and OFFSET.",
+            "SELECT count(*) tells how many. Narrow it with WHERE, or export it in parts, with LIMIT and OFFSET.",
         )
     if int(count) and not lines:
         raise Refusal(
