@@ -8,7 +8,7 @@ SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kin
        p.needs_approver, p.current_preview_id::text AS preview_id, p.created_at, p.expires_at,
        coalesce(p.decided_at, CASE WHEN p.expires_at <= statement_timestamp() THEN p.expires_at END) AS decided_at,
        p.decided_by, p.decided_by IN (a.name, pg_get_userbyid(a.login)) AS is_agents_decision, c.approved_by,
-       p.note, c.undo_id::text, p.undoes::text, (p.reply->>'row_count')::bigint AS row_count,
+       p.note, c.undo_id::text, p.undoes::text, coalesce(c.row_count, (p.reply->>'row_count')::bigint) AS row_count,
        countersign.decides_for(p.agent_id) AS decides_for_agent,
        -- Null where nothing is kept that names them: before a dry run, after a rejection, or once the rows are erased.
        nullif(ARRAY(

@@ -28,9 +28,9 @@ _PAST = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 class Context:
     """What a reader is told of each row besides its change: its names, and the cells that stay as they are."""
 
-    def __init__(self, call: Call, deltas: list[Delta]) -> None:
+    def __init__(self, call: Call, deltas: list[Delta], with_rest: bool = True) -> None:
         self._sides = {delta: _sides(delta) for delta in deltas if delta.entry and delta.entry.read}
-        self._naming, self._room = Naming(call, self._sides.values()), _REST_BYTES
+        self._naming, self._room = Naming(call, self._sides.values()), _REST_BYTES * with_rest
 
     def fields(self, delta: Delta, changed: list[str]) -> Reply:
         fields = self._naming.fields(self._sides[delta])
@@ -134,6 +134,8 @@ def _assemble(
     deltas: list[Delta],
     undo: dict[str, Any],
 ) -> Reply:
+    for part in statements + cascades:
+        _put_odd_rows_first(part)
     return previews.blank(undo) | {
         "row_count": sum(part["row_count"] for part in statements + cascades),
         "statements": statements,
@@ -171,7 +173,6 @@ def section(
     # A reply is jsonb, which keeps no order among the cells of a row.
     columns = _visible(shown[0][0], list(shown[0][0].subject.by_name)) if rows else []
     counted = sorted({name for delta, _ in shown for name in _counters(delta)})
-    groups, rows = _grouped(rows)
     return {
         "statement": number,
         "verb": verb,
@@ -179,28 +180,29 @@ def section(
         "row_count": len(deltas),
         "unchanged": len(shown) - len(rows),
         "withheld": len(deltas) - len(shown),
-        "groups": groups,
+        "groups": _groups(rows),
         "columns": columns,
         "assigned": [name for name in columns if name in assigned],
         "rows": rows,
     } | ({"counters": counted} if counted else {})
 
 
-def _grouped(rows: list[Reply]) -> tuple[list[Reply], list[Reply]]:
-    """The edits that rows share; and the rows, with those first that no group stands for, lest they be cut off."""
-    edits = [
-        msgspec.json.encode([row["before"], row["after"]]) if row["before"] is not None and row["after"] else b""
-        for row in rows
-    ]
-    shared = {edit: count for edit, count in Counter(filter(None, edits)).most_common(_GROUPS) if count > 1}
-    groups = [
-        {"row_count": count}
-        | dict(zip(("before", "after"), msgspec.json.decode(edit, type=list[msgspec.Raw]), strict=True))
-        for edit, count in shared.items()
-    ]
-    if shared and len(rows) > limits.AGENT_PREVIEW_ROWS:
-        rows = [row for row, _ in sorted(zip(rows, edits, strict=True), key=lambda pair: pair[1] in shared)]
-    return groups, rows
+def _edit(row: Reply) -> bytes:
+    """Equal for the rows of one group. Empty for an insert or a delete, which is in none."""
+    return msgspec.json.encode([row["before"], row["after"]]) if row["before"] is not None and row["after"] else b""
+
+
+def _groups(rows: list[Reply]) -> list[Reply]:
+    shared = [pair for pair in Counter(filter(None, map(_edit, rows))).most_common(_GROUPS) if pair[1] > 1]
+    sides = ((msgspec.json.decode(edit, type=list[msgspec.Raw]), count) for edit, count in shared)
+    return [{"row_count": count, "before": before, "after": after} for (before, after), count in sides]
+
+
+def _put_odd_rows_first(part: Reply) -> None:
+    """Those that no group stands for, which a reader would not see at all if they were cut off."""
+    if part["groups"] and len(part["rows"]) > limits.AGENT_PREVIEW_ROWS:
+        shared = set(map(_edit, part["groups"]))
+        part["rows"].sort(key=lambda row: _edit(row) in shared)
 
 
 def _row(delta: Delta, changed: list[str]) -> Reply:
