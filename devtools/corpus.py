@@ -99,6 +99,8 @@ def pagila(server: Server, corpus: Path) -> Checks:
     ]
     yield "the analyst sees every call", [row[2] for row in seen][::-1] == calls
     yield from _guards(bot, dana)
+    schema = call(bot, "describe_schema", compact=True)
+    yield "the schema fits one call of 8,000 characters", not schema["truncated"] and len(json.dumps(schema)) < 8000
     for connection in (bot, alice, carol, dana):
         connection.close()
 

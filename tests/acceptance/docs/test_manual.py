@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,24 @@ def test_a_worked_example_gives_the_replies_that_it_shows(db, page, heading, age
         reply = db.agent(agent).value(call)
         gist = reply.get("state", reply.get("rows")) if reply["ok"] else reply["error"]["code"]
         assert f"-- {json.dumps(gist, default=float)}" == shown
+
+
+def test_the_agents_job_goes_as_its_page_says(db):
+    db.execute((ROOT / "examples/shop/shop.sql").read_text() + "ANALYZE product")
+    db.apply_policy((ROOT / "examples/shop/policy.toml").read_text())
+    ids = {}
+    steps = re.findall(r"(?m)^(\w+)=> (.*)\n((?: .*\n)*)", "".join(blocks("docs/agents.md", "console")))
+    assert len(steps) > 10
+    for who, call, shown in steps:
+        session = db.agent(who) if who == "shop_bot" else db.login(who)
+        reply = session.value(re.sub(r":(\w+_id)", lambda found: f"'{ids[found[1]]}'", call))
+        ids |= {name: value for name, value in reply.items() if name.endswith("_id") and value}
+        assert reply["ok"] is ("error." not in shown), reply
+        for path, value in re.findall(r"(?m)^  (\S+):(.*\n(?:    .*\n)*)", shown):
+            part = reply
+            for step in path.split("."):
+                part = part[int(step) if step.isdigit() else step]
+            assert part == (textwrap.dedent(value).strip() if value.startswith("\n") else json.loads(value))
 
 
 def test_the_readmes_transcript_is_the_demos(server, capsys):
