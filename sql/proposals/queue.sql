@@ -33,10 +33,10 @@ BEGIN
             FROM countersign.proposals p, countersign_private.proposal_facts(p) AS facts WHERE id = wanted);
 END $$;
 
-CREATE OR REPLACE FUNCTION countersign_private.recent_proposals(agent bigint, most integer) RETURNS jsonb
+CREATE OR REPLACE FUNCTION countersign_private.recent_proposals(agent bigint, skipped bigint, most integer) RETURNS jsonb
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT to_jsonb(ARRAY(SELECT countersign_private.proposal_facts(p) FROM countersign.proposals p
-                          WHERE agent_id = agent ORDER BY created_at DESC LIMIT most))
+                          WHERE agent_id = agent ORDER BY created_at DESC OFFSET skipped LIMIT most))
 $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.close_proposal(
@@ -74,6 +74,7 @@ CREATE OR REPLACE FUNCTION countersign_private.open_proposal(
 ) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     opened countersign.proposals;
+    replaced jsonb;
 BEGIN
     -- One agent's proposals arrive one at a time, which makes the count below exact.
     PERFORM FROM countersign.agents WHERE id = agent FOR NO KEY UPDATE;
@@ -83,7 +84,8 @@ BEGIN
         RETURN to_jsonb(opened);
     END IF;
     IF NOT for_approver THEN
-        PERFORM countersign_private.close_proposal(id, 'cancelled', caller, 'A newer proposal took its place.')
+        SELECT CASE WHEN countersign_private.close_proposal(id, 'cancelled', caller, 'A newer proposal took its place.')
+                    THEN jsonb_build_object('id', id, 'summary', summary) END INTO replaced
         FROM countersign.proposals WHERE agent_id = agent AND state = 'waiting' AND NOT needs_approver;
     ELSIF (SELECT count(*) FROM countersign.proposals WHERE agent_id = agent AND state = 'waiting' AND needs_approver)
           >= queue_length THEN
@@ -95,8 +97,19 @@ BEGIN
     RETURNING * INTO opened;
     -- Any role can LISTEN, so the notification says nothing but "look".
     PERFORM pg_notify('countersign_proposals', '');
-    RETURN to_jsonb(opened);
+    RETURN to_jsonb(opened) || jsonb_build_object('replaced', replaced, 'rejected', countersign_private.rejected_twin(opened));
 END $$;
+
+-- The last proposal like this one that was rejected within a day. SQL is alike whatever its spacing and case.
+CREATE OR REPLACE FUNCTION countersign_private.rejected_twin(own countersign.proposals) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('id', id, 'summary', summary, 'decided_by', decided_by, 'note', note) FROM countersign.proposals
+    WHERE agent_id = own.agent_id AND created_at > own.created_at - interval '2 days'
+      AND state = 'rejected' AND kind = own.kind AND decided_at > own.created_at - interval '1 day'
+      AND CASE WHEN own.sql IS NULL THEN payload = own.payload OR undoes = own.undoes OR summary = own.summary
+               ELSE lower(regexp_replace(sql, '[\s;]+', '', 'g')) = lower(regexp_replace(own.sql, '[\s;]+', '', 'g')) END
+    ORDER BY decided_at DESC LIMIT 1
+$$;
 
 CREATE OR REPLACE FUNCTION countersign_private.save_preview(
     preview uuid, proposal uuid, revision bigint, held_to jsonb, shown json, for_agent boolean, tripped jsonb,

@@ -9,8 +9,9 @@ from collections import Counter
 from typing import Any, ClassVar
 
 from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
-from countersign.changes import compare, counters, dry_run, measuring, perform, snapshots
+from countersign.changes import compare, counters, dry_run, measuring, perform, sizing, snapshots
 from countersign.changes.rows import impact_of, keys_of
 from countersign.changes.run import Run
 from countersign.proposals.authority import WRITING, Needs
@@ -22,7 +23,10 @@ from countersign.statements.prepare import Statement, prepare_writes
 
 
 def propose_write(call: Call, summary: str, sql: str, expected_rows: int | None) -> Reply:
-    return propose(Write(call, Proposal(Write.name, summary, sql, expected_rows=expected_rows)))
+    try:
+        return propose(Write(call, Proposal(Write.name, summary, sql, expected_rows=expected_rows)))
+    except Refusal as refusal:
+        raise (sizing.explain(call, refusal, sql) if refusal.code == "too_many_rows" else refusal) from None
 
 
 class RowChange(Kind):

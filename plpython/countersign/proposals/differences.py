@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from countersign.calls import fitting
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.policy import limits
@@ -46,7 +47,7 @@ def note(call: Call, fresh: Preview, proposal_id: str, earlier_id: str | None) -
     other = [name for name in _BESIDE_ROWS if was.get(name) != now.get(name)]
     if pairs or other:
         # The agent may be shown this preview too, so its limits hold.
-        most, room = min(call.limit("preview_rows"), limits.AGENT_PREVIEW_ROWS), call.limit("read_bytes") // 2
+        most, room = min(call.limit("preview_rows"), limits.AGENT_PREVIEW_ROWS), fitting.room(call) // 2
         rows = [row for pair in pairs[:most] if (room := room - len(msgspec.json.encode(row := _shown(*pair)))) >= 0]
         fresh.shown["differences"] = {"since": earlier_id, "row_count": len(pairs), "rows": rows, "other": other}
 

@@ -9,8 +9,7 @@ from countersign.proposals.kind import kind_of
 
 def proposal_sql(call: Call, pending_id: str) -> Reply:
     proposal = queue.find(call, pending_id)
-    if proposal.state != "rejected":  # Taking a proposal over rejects it, and its SQL can still be fetched afterwards.
-        queue.require_waiting(proposal)
+    queue.require_waiting(proposal)
     if proposal.sql is None:
         raise Refusal("invalid_argument", "The proposal has no SQL.", "Approve it or reject it.")
     # The statements name their tables as the person's search path finds them.

@@ -1,9 +1,11 @@
 """The tools that look at proposals and change nothing: check_proposal, list_proposals, show_proposal, preview_rows."""
 
+import time
 from typing import Any
 
 import msgspec
 
+from countersign.calls import admission, fitting, retries
 from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -13,10 +15,28 @@ from countersign.proposals import approvals, authority, previews, queue, rules
 from countersign.proposals.kind import kind_of
 from countersign.proposals.queue import Proposal
 
+_LOOK_SECONDS = 0.2
+_OPEN_STATES = ("waiting", "previewing", "running", "paused", "undoing")
 _FIELDS = ("kind", "state", "summary", "needs_approver", "created_at", "expires_at", "decided_by", "note")
 
 
-def check_proposal(call: Call, pending_id: str) -> Reply:
+def check_proposal(call: Call, pending_id: str, wait_seconds: int) -> Reply:
+    """Between its looks the worker is outside any transaction."""
+    deadline = time.monotonic() + min(wait_seconds, limits.WAIT_SECONDS)
+    first = reply = _state_of(call, pending_id)
+    while is_unsettled(first, reply) and (left := deadline - time.monotonic()) > 0:
+        retries.rest(call, min(left, _LOOK_SECONDS))
+        admission.admit_again(call)
+        reply = _state_of(call, pending_id)
+    return reply
+
+
+def is_unsettled(first: Reply, latest: Reply) -> bool:
+    """Whether a wait goes on: nothing has changed its state since the first look, and something still can."""
+    return bool(latest.get("state") == first.get("state") in _OPEN_STATES)
+
+
+def _state_of(call: Call, pending_id: str) -> Reply:
     proposal = queue.find(call, pending_id)
     preview_id = proposal.current_preview_id
     if call.by_agent and proposal.state == "waiting" and not proposal.needs_approver:
@@ -25,9 +45,15 @@ def check_proposal(call: Call, pending_id: str) -> Reply:
     return progress | dict(proposal.reply or {}) | _summary(proposal)
 
 
-def list_proposals(call: Call) -> Reply:
-    recent = call.ask(queue.recent_proposals(call.agent.id, limits.LISTED_PROPOSALS))
-    return {"proposals": [_summary(proposal) for proposal in recent]}
+def list_proposals(call: Call, proposal_offset: int) -> Reply:
+    recent = call.ask(queue.recent_proposals(call.agent.id, proposal_offset, limits.LISTED_PROPOSALS + 1))
+    listed = [_summary(proposal) for proposal in recent[: limits.LISTED_PROPOSALS]]
+    listed = fitting.leading(listed, call.limit(limits.REPLY.name)) or listed[:1]
+    if len(listed) == len(recent):
+        return {"proposals": listed, "truncated": False}
+    end = proposal_offset + len(listed)
+    hint = f"There are older ones. Go on with proposal_offset = {end}."
+    return {"proposals": listed, "truncated": True, "next_offset": end, "hint": hint}
 
 
 def show_proposal(call: Call, pending_id: str, preview_id: str | None) -> Reply:

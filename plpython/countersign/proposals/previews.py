@@ -7,12 +7,18 @@ from typing import Any
 
 import msgspec
 
+from countersign.calls import fitting
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.db.commands import Command, entry_point
 from countersign.policy import limits
 from countersign.proposals.authority import Needs
 from countersign.proposals.rules import Tripped
+
+_THE_OTHER_ROWS = (
+    "Where truncated is true, only some rows are shown; row_count and groups cover them all. To see the others, "
+    "SELECT them with the same WHERE. After the commit, show_change pages through them."
+)
 
 
 class Terms(msgspec.Struct):
@@ -107,11 +113,11 @@ def warning(code: str, message: str) -> dict[str, str]:
 
 
 def for_caller(call: Call, shown: Reply) -> Reply:
-    """Cuts the rows to the caller's limit. An agent's are also kept within read_bytes."""
+    """Cuts the rows to the caller's limit. An agent's are also kept within the room of a reply."""
     most = min(call.limit("preview_rows"), limits.AGENT_PREVIEW_ROWS) if call.by_agent else call.limit("preview_rows")
-    room = call.limit("read_bytes")
+    room = fitting.room(call)
 
-    def fitting(items: list[Any]) -> list[Any]:
+    def within_room(items: list[Any]) -> list[Any]:
         nonlocal room
         if not call.by_agent:
             return items
@@ -120,8 +126,10 @@ def for_caller(call: Call, shown: Reply) -> Reply:
     def cut(part: Reply) -> Reply:
         rows = part["rows"][:most]
         if call.by_agent:  # The rest of each row is for an approver. An agent can read it when it needs it.
-            rows = fitting([{name: field for name, field in row.items() if name != "rest"} for row in rows])
+            rows = within_room([{name: field for name, field in row.items() if name != "rest"} for row in rows])
         truncated = part.get("truncated") or len(rows) < len(part["rows"])
-        return part | {"rows": rows, "groups": fitting(part["groups"]), "truncated": truncated}
+        return part | {"rows": rows, "groups": within_room(part["groups"]), "truncated": truncated}
 
-    return shown | {name: [cut(part) for part in shown[name]] for name in ("statements", "cascades")}
+    parts = {name: [cut(part) for part in shown[name]] for name in ("statements", "cascades")}
+    is_cut = call.by_agent and any(part["truncated"] is True for listed in parts.values() for part in listed)
+    return shown | parts | ({"hint": _THE_OTHER_ROWS} if is_cut else {})

@@ -1,6 +1,7 @@
 """The stored proposals: adding one to the queue, finding and locking it, and closing it with a decision."""
 
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,6 +14,13 @@ from countersign.calls.tools import Reply
 from countersign.db.commands import Command, entry_point
 from countersign.policy import limits
 from countersign.proposals import approvals
+
+
+class Earlier(msgspec.Struct):
+    id: str
+    summary: str
+    decided_by: str | None = None
+    note: str | None = None
 
 
 class Proposal(msgspec.Struct):
@@ -36,6 +44,9 @@ class Proposal(msgspec.Struct):
     decided_by: str | None = None
     note: str | None = None
     reply: dict[str, msgspec.Raw] | None = None
+    # Only as it is opened: the waiting one that it has cancelled, and one like it that was rejected.
+    replaced: Earlier | None = None
+    rejected: Earlier | None = None
 
 
 @entry_point
@@ -43,7 +54,7 @@ def find_proposal(wanted: str | None, locked: bool) -> Proposal | None: ...
 
 
 @entry_point
-def recent_proposals(agent: int, most: int) -> list[Proposal]: ...
+def recent_proposals(agent: int, skipped: int, most: int) -> list[Proposal]: ...
 
 
 @entry_point
@@ -109,7 +120,18 @@ def add(call: Call, proposal: Proposal) -> Proposal:
         )
     call.usage.produced_id = opened.id
     call.usage.decision = "approval_required" if opened.needs_approver else "allow"
+    call.remarks = list(_remarks(opened))
     return opened
+
+
+def _remarks(opened: Proposal) -> Iterator[Reply]:
+    if earlier := opened.replaced:
+        message = f"This has cancelled your waiting proposal {earlier.id} ({earlier.summary}). Only one can wait."
+        yield {"code": "replaces_waiting", "message": message, "pending_id": earlier.id}
+    if earlier := opened.rejected:
+        why = f"The note was: {earlier.note}" if earlier.note else "There was no note."
+        message = f"{earlier.decided_by} has rejected the same proposal before. {why}"
+        yield {"code": "rejected_before", "message": message, "pending_id": earlier.id}
 
 
 def close(

@@ -22,7 +22,12 @@ TOOLS = [
         "See whether a proposal still waits, and what was decided.",
         "`state`, `note`, `preview_id`, `rules`, `approvals`, `approved_by`, `waiting_for`;"
         " once committed, `undo_id`, `row_count` and `row_counts`",
-        (_PENDING_ID,),
+        (
+            _PENDING_ID,
+            Argument(
+                "wait_seconds", f"Wait up to this long, at most {limits.WAIT_SECONDS}, for a decision.", "bigint", "0"
+            ),
+        ),
     ),
     Tool(
         decide.cancel_proposal,
@@ -31,7 +36,13 @@ TOOLS = [
         "`state`",
         (_PENDING_ID,),
     ),
-    Tool(looking.list_proposals, Access("writers"), "List your recent proposals, newest first.", "`proposals`"),
+    Tool(
+        looking.list_proposals,
+        Access("writers"),
+        "List your recent proposals, newest first.",
+        "`proposals`, `truncated`, `next_offset`",
+        (Argument("proposal_offset", "How many to skip.", "bigint", "0"),),
+    ),
     Tool(
         looking.show_proposal,
         EVERYONE,
@@ -62,7 +73,7 @@ TOOLS = [
     Tool(
         handover.proposal_sql,
         APPROVERS,
-        "Get the whole SQL of a proposal that waits or was rejected, to edit and run by hand.",
+        "Get the whole SQL of a proposal that waits, to edit and run by hand.",
         "`sql`",
         (_PENDING_ID,),
     ),
