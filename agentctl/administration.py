@@ -14,7 +14,8 @@ from agentctl.extras import needing
 from countersign.admin import event_triggers
 from countersign.admin.replication import Rows
 
-_IN_PYTHON = {"apply_policy", "draft_policy", "create_key", "doctor"}
+_IN_PYTHON = {"apply_policy", "draft_policy", "create_key", "doctor", "check_policy"}
+_FOR_OPERATORS = {"doctor": "doctor_for_operator", "check_policy": "check_for_operator"}
 _ADMINISTRATOR = """SELECT nspowner::regrole::text AS name, pg_has_role(nspowner, 'MEMBER') AS is_member
                     FROM pg_namespace WHERE nspname = 'countersign'"""
 # As the SQL functions of the other host have them.
@@ -48,10 +49,10 @@ def _call(connection: Connection, function: str, /, **arguments: Any) -> Record:
         return database.call(connection, function, **arguments)
     with connection.transaction():
         connection.execute(SETTINGS)
-        if function == "doctor" and not database.records(connection, _ADMINISTRATOR)[0]["is_member"]:
-            return operate(connection, "doctor_for_operator")
+        if function in _FOR_OPERATORS and not database.records(connection, _ADMINISTRATOR)[0]["is_member"]:
+            return operate(connection, _FOR_OPERATORS[function], **arguments)
         become_administrator(connection)
-        if function in ("apply_policy", "doctor"):
+        if function in ("apply_policy", "doctor", "check_policy"):
             connection.execute("SET LOCAL lock_timeout = '500ms'")
         return operate(connection, function, **arguments)
 

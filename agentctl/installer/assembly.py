@@ -7,6 +7,7 @@ from pathlib import Path
 from agentctl.installer import server_files
 from agentctl.installer.bundles import PACKAGE
 from countersign.admin import doctor
+from countersign.admin.checking import check
 from countersign.calls.tools import Tool
 from countersign.db.commands import ENTRY_POINTS
 from countersign.db.quoting import literal
@@ -35,7 +36,7 @@ def assemble(prefix: str, library: str, dependencies: str, secret_hash: str) -> 
 
 
 def for_service(prefix: str, secret_hash: str) -> str:
-    digests = (hashlib.sha256(query.encode()).hexdigest() for query in doctor.fixed_queries())
+    digests = (hashlib.sha256(query.encode()).hexdigest() for query in doctor.fixed_queries() + check.fixed_queries())
     return _assemble(prefix, secret_hash, {"doctor_queries": ", ".join(digests)}, leave_out="plpython.sql")
 
 
