@@ -88,8 +88,12 @@ END $$;
 CREATE OR REPLACE FUNCTION countersign_private.write_obstacle(relation oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    members oid[] := countersign_private.family(relation);
+    members oid[];
 BEGIN
+    IF (SELECT relkind = 'r' AND NOT relhassubclass AND NOT relhasrules FROM pg_class WHERE oid = relation) THEN
+        RETURN NULL;
+    END IF;
+    members := countersign_private.family(relation);
     RETURN (
         SELECT c.oid::regclass::text || CASE c.relkind
             WHEN 'f' THEN ' is a foreign table, whose rows live outside this database'
@@ -111,7 +115,6 @@ BEGIN
             'lineage', countersign_private.lineage(c.oid)::bigint[],
             'key', countersign_private.key_columns(c.oid),
             'foreign_keys', countersign_private.foreign_keys(c.oid),
-            'obstacle', countersign_private.write_obstacle(c.oid),
             'row_security', c.relrowsecurity,
             'writes_unseen_rows', c.relrowsecurity AND EXISTS (
                 SELECT FROM pg_policy WHERE polrelid = c.oid

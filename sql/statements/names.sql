@@ -48,7 +48,7 @@ END $$;
 
 -- Each table is [schema, name], and each call [schema, name, whether it is written like a column, as in g.pg_sleep].
 CREATE OR REPLACE FUNCTION countersign_private.resolve_names(
-    agent bigint, person oid, path text[], tables jsonb, calls jsonb
+    agent bigint, person oid, path text[], tables jsonb, calls jsonb, written integer
 ) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     schemas oid[] := countersign_private.person_schemas(path, person);
@@ -56,6 +56,7 @@ DECLARE
     entry jsonb;
     entries jsonb := '[]';
     functions jsonb := '[]';
+    obstacles text[] := '{}';
 BEGIN
     FOR number IN 0 .. jsonb_array_length(tables) - 1 LOOP
         entry := countersign_private.scope_entry(agent, countersign_private.find_relation(
@@ -68,6 +69,9 @@ BEGIN
             END;
         END IF;
         entries := entries || jsonb_build_array(entry);
+        IF number < written AND entry IS NOT NULL THEN
+            obstacles := array_remove(obstacles || countersign_private.write_obstacle((entry->>'oid')::oid), NULL);
+        END IF;
     END LOOP;
     FOR number IN 0 .. jsonb_array_length(calls) - 1 LOOP
         parts := calls->number;
@@ -79,7 +83,7 @@ BEGIN
               AND (NOT (parts->2)::boolean OR (f.pronargs >= 1 AND f.pronargs - f.pronargdefaults <= 1))));
     END LOOP;
     RETURN jsonb_build_object(
-        'relations', entries, 'functions', functions,
+        'relations', entries, 'functions', functions, 'obstacles', obstacles,
         -- An operator or a cast can call a user's function with no name in the SQL to show for it.
         'unnamed_calls', EXISTS (
             SELECT FROM (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384

@@ -4,7 +4,7 @@ from countersign.db.model import Column, Entry, Table
 
 TYPES = {"id": "integer", "name": "text", "pay": "numeric", "seen": "timestamp with time zone"}
 COLUMNS = [Column(name, kind, False, True, name == "seen", False, None) for name, kind in TYPES.items()]
-STAFF = Table(1, "public.staff", False, 1, [1], ["id"], [], None, False, False, COLUMNS)
+STAFF = Table(1, "public.staff", False, 1, [1], ["id"], [], False, False, COLUMNS)
 
 
 def entry(hidden=(), row_filter=None):

@@ -116,7 +116,9 @@ class Ledger:
                 "The change writes to a table that has two capture triggers, since it was attached to another.",
                 "The administrator must apply the policy again.",
             )
-        self.load({*targets, *(event[0] for event in collected.events), *(table.oid for table in collected.tables)})
+        # A statement locks each partition that it scans. Only those that it has written need a closer look.
+        touched = [t for t in collected.tables if t.restructured or t.foreign or any(t.counts.values())]
+        self.load({*targets, *(event[0] for event in collected.events), *(table.oid for table in touched)})
         events = self._events(collected, targets)
         # An action runs many statements, whose rows and cascades come interleaved. All count as its own.
         if targets:
@@ -128,7 +130,7 @@ class Ledger:
         note_access(self.call.usage, effect.deltas)
         effect.writes = {(oid, event) for oid, kinds in targets.items() for event in kinds}
         effect.irreversible, self._elsewhere = collected.elsewhere.since(self._elsewhere), collected.elsewhere
-        self._reconcile(effect, collected.tables, targets)
+        self._reconcile(effect, touched, targets)
         return effect
 
     def _events(self, collected: Collected, targets: Targets) -> list[Delta]:

@@ -136,7 +136,6 @@ class Table(msgspec.Struct, dict=True):
     lineage: list[int]
     key: list[str]
     foreign_keys: list[ForeignKey]
-    obstacle: str | None
     row_security: bool
     writes_unseen_rows: bool
     columns: list[Column]

@@ -28,6 +28,7 @@ class _Found(msgspec.Struct):
     relations: list[Entry | None]
     functions: list[list[Function]]  # for each call, all that its name could mean
     unnamed_calls: bool
+    obstacles: list[str]  # why a write to one of the tables that are written could not be captured
 
 
 Name = tuple[str | None, str]  # the schema, if it was written, and the name in it
@@ -35,7 +36,7 @@ Name = tuple[str | None, str]  # the schema, if it was written, and the name in 
 
 @entry_point
 def resolve_names(
-    agent: int, person: int, path: list[str], tables: list[Name], calls: list[tuple[str | None, str, bool]]
+    agent: int, person: int, path: list[str], tables: list[Name], calls: list[tuple[str | None, str, bool]], written: int
 ) -> _Found: ...
 
 
@@ -55,6 +56,8 @@ class Resolved:
     own_calls: list[tuple[Node, list[Function]]] = field(default_factory=list)  # calls of the database's own functions
     # Set when a name alone does not show which function PostgreSQL will call.
     ambiguous: bool = False
+    volatile: set[str] = field(default_factory=set)  # the names that could mean a volatile function
+    obstacle: str | None = None
 
 
 def resolve(call: Call, facts: Facts) -> Resolved:
@@ -62,11 +65,14 @@ def resolve(call: Call, facts: Facts) -> Resolved:
     tables = list(dict.fromkeys((node.get("schemaname"), node["relname"]) for node in relations))
     called = [(*_parts(strings(node["funcname"])), False) for node in facts.calls]
     functions = list(dict.fromkeys([*called, *((None, name, True) for name in facts.fields)]))
-    found = _look_up(call, tables, functions)
+    written = {(node["relation"].get("schemaname"), node["relation"]["relname"]) for _, node in facts.writes}
+    found = _look_up(call, tables, functions, len(written))
     entries = {parts: _entry(call, parts, entry) for parts, entry in zip(tables, found.relations, strict=True)}
     candidates = dict(zip(functions, found.functions, strict=True))
 
     resolved = Resolved({node["location"]: entries[node.get("schemaname"), node["relname"]] for node in relations})
+    resolved.volatile = {f.name for options in found.functions for f in options if f.volatility == "v"}
+    resolved.obstacle = next(iter(found.obstacles), None)
     resolved.ambiguous = found.unnamed_calls or any(
         not permitted(call, function, facts) for options in candidates.values() for function in options
     )
@@ -132,9 +138,10 @@ def _parts(names: list[str]) -> Name:
     return names[-2] if len(names) > 1 else None, names[-1]
 
 
-def _look_up(call: Call, tables: list[Name], calls: list[tuple[str | None, str, bool]]) -> _Found:
+def _look_up(call: Call, tables: list[Name], calls: list[tuple[str | None, str, bool]], written: int = 0) -> _Found:
+    """The statement writes the first `written` of the tables."""
     agent = call.agent
-    return call.ask(resolve_names(agent.id, agent.person_oid, agent.schemas, tables, calls))
+    return call.ask(resolve_names(agent.id, agent.person_oid, agent.schemas, tables, calls, written))
 
 
 def _entry(call: Call, parts: Name, entry: Entry | None) -> Entry:

@@ -1,5 +1,6 @@
 """Takes an agent's SQL through every check that needs no run, and gives the statements to check and to run."""
 
+import re
 from dataclasses import dataclass
 
 from countersign.calls.call import Call
@@ -17,9 +18,10 @@ from countersign.statements import (
 )
 from countersign.statements.edits import Edits, Source
 from countersign.statements.parse import Node, parse, unwrap
-from countersign.statements.targets import Target, target_of
+from countersign.statements.targets import CLOCK_CALLS, Target, target_of
 from countersign.statements.vet import WRITES, Facts, statement_name, vet
 
+_MOVING_TIME = re.compile(r"\b(now(?!\s*\()|today|tomorrow|yesterday)\b", re.IGNORECASE)  # as in 'now'::timestamp
 _CHANGES_TABLES = "If you have the tool propose_build, it adds and drops tables and indexes. Else ask your person."
 # By the kind of a statement that a tool does not take.
 _OTHER_TOOLS = {
@@ -44,6 +46,7 @@ class Statement:
     calls_own_functions: bool
     calls_volatile_functions: bool
     width: int | None = None  # how many columns a read gives, if its text shows that
+    is_steady: bool = False  # on the same rows it is sure to give the same values, whenever it runs
 
 
 def prepare_read(call: Call, sql: str) -> Statement:
@@ -109,6 +112,18 @@ def parse_within_limit(call: Call, sql: str) -> list[tuple[Node, int, int]]:
     return parsed
 
 
+def _is_steady(facts: Facts, resolved: names.Resolved, sql: str) -> bool:
+    """The clock counts as steady, since fix_clock() stops it. A view, a filter or a policy could call anything."""
+    return not (
+        resolved.ambiguous
+        or resolved.own_calls
+        or resolved.volatile.difference(CLOCK_CALLS)
+        or facts.samples
+        or _MOVING_TIME.search(sql)
+        or any(e.kind not in "rp" or e.row_filter or e.row_security for e in resolved.entries.values())
+    )
+
+
 def _prepare(call: Call, tree: Node, edits: Edits, facts: Facts) -> Statement:
     resolved = names.resolve(call, facts)
     found = references.find(tree, resolved.entries)
@@ -117,13 +132,13 @@ def _prepare(call: Call, tree: Node, edits: Edits, facts: Facts) -> Statement:
     for verb, node in facts.writes:
         entry = resolved.entries[node["relation"]["location"]]
         targets.append(target_of(verb, node, entry))
-        ((table, _),) = call.tables([entry.oid])
-        if table.obstacle:
+        if resolved.obstacle:
             raise Refusal(
                 "statement_not_allowed",
-                f"A write here could not be previewed exactly: {table.obstacle}.",
+                f"A write here could not be previewed exactly: {resolved.obstacle}.",
                 "Ask your person to make this change.",
             )
+        table = call.tables([entry.oid])[0][0] if entry.row_filter else None
         rewrite_writes.rewrite(edits, verb, node, entry, table, call.worker.server_version)
     rewrite_reads.rewrite(edits, facts, resolved)
     rewrite_groups.rewrite(edits, facts, resolved)
@@ -137,6 +152,7 @@ def _prepare(call: Call, tree: Node, edits: Edits, facts: Facts) -> Statement:
         calls_own_functions=bool(resolved.own_calls),
         calls_volatile_functions=any(f.volatility == "v" for _, functions in resolved.own_calls for f in functions),
     )
+    statement.is_steady = bool(facts.writes) and _is_steady(facts, resolved, statement.text)
     if resolved.ambiguous:
         analysed = analysis.analyse(call, statement.run_sql, statement.text, statement.entries)
         statement.calls_volatile_functions |= analysis.check_calls(call, analysed, facts)

@@ -19,9 +19,11 @@ _CLOCK_TYPES = {
 }
 
 
-def rewrite(edits: Edits, verb: str, node: Node, entry: Entry, table: Table, server_version: int) -> None:
+def rewrite(edits: Edits, verb: str, node: Node, entry: Entry, table: Table | None, server_version: int) -> None:
+    """`table` is needed only if the entry has a row filter."""
     relation = node["relation"]
     if entry.row_filter:
+        assert table is not None
         if verb == "MERGE" and server_version < 17:
             raise Refusal(
                 "statement_not_allowed",
