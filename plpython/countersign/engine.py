@@ -81,8 +81,7 @@ class Engine:
             self._record(call, refusal)
             return refusal.reply()
         self._record(call, None)
-        if call.remarks:
-            reply["warnings"] = [*reply.get("warnings", ()), *call.remarks]
+        reply |= {remark["code"]: {name: remark[name] for name in remark if name != "code"} for remark in call.remarks}
         return fitting.cut_lists(call, reply)
 
     def _record(self, call: Call, refusal: Refusal | None) -> None:

@@ -33,7 +33,7 @@ class Call:
     usage: Usage
     registry: "Registry"
     held_seconds: float = 0  # how long its transactions have had locks so far
-    remarks: list[Reply] = field(default_factory=list)  # added to the `warnings` of whatever reply it ends in
+    remarks: list[Reply] = field(default_factory=list)  # added to its reply, each under its `code`
 
     @property
     def agent(self) -> Agent:

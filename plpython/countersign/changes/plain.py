@@ -1,8 +1,8 @@
 """Tells when one dry run is enough, because the catalog shows what a second run and a rehearsal would find.
 
-That is so for a *plain* change: one UPDATE, which computes its values from nothing but rows and constants, and sets only
-columns on which nothing else hangs. No promise rests on this. The commit is still held to the preview, and an undo still
-checks what it has restored.
+That is so for a *plain* change: one UPDATE, which computes its values from nothing but rows and constants, and sets
+only columns on which nothing else hangs. No promise rests on this. The commit is still held to the preview, and an undo
+still checks what it has restored.
 """
 
 from countersign.calls.call import Call

@@ -36,7 +36,12 @@ Name = tuple[str | None, str]  # the schema, if it was written, and the name in 
 
 @entry_point
 def resolve_names(
-    agent: int, person: int, path: list[str], tables: list[Name], calls: list[tuple[str | None, str, bool]], written: int
+    agent: int,
+    person: int,
+    path: list[str],
+    tables: list[Name],
+    calls: list[tuple[str | None, str, bool]],
+    written: int,
 ) -> _Found: ...
 
 

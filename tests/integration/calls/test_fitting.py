@@ -53,8 +53,8 @@ def test_a_preview_and_a_commit_say_what_they_leave_out(bot):
 
 def test_proposals_come_in_pages_and_each_says_which_it_has_cancelled(bot):
     made = [ok(bot.propose(f"UPDATE note SET body = 'x' WHERE id = {number}")) for number in range(1, 13)]
-    assert made[0]["warnings"] == []
-    assert [(w["code"], w["pending_id"]) for w in made[1]["warnings"]] == [("replaces_waiting", made[0]["pending_id"])]
+    assert "replaces_waiting" not in made[0]
+    assert made[1]["replaces_waiting"]["pending_id"] == made[0]["pending_id"]
     first = small(bot.list_proposals())
     rest = small(bot.list_proposals(first["next_offset"]))
     assert (first["truncated"], rest["truncated"]) == (True, False)
@@ -64,9 +64,8 @@ def test_proposals_come_in_pages_and_each_says_which_it_has_cancelled(bot):
 def test_proposing_what_was_just_rejected_quotes_the_note(db, bot):
     bot = db.bot({"note": EVERYTHING}, write="review")
     ok(db.login("carol").reject_write(ok(bot.propose("DELETE FROM note WHERE id = 1"))["pending_id"], "Keep it."))
-    (warning,) = ok(bot.propose("delete from note\nwhere id=1;"))["warnings"]
-    assert warning["code"] == "rejected_before" and "Keep it." in warning["message"]
-    assert ok(bot.propose("DELETE FROM note WHERE id = 2"))["warnings"] == []
+    assert "Keep it." in ok(bot.propose("delete from note\nwhere id=1;"))["rejected_before"]["message"]
+    assert "rejected_before" not in ok(bot.propose("DELETE FROM note WHERE id = 2"))
 
 
 def test_check_proposal_waits_for_the_decision_outside_any_transaction(db, bot):

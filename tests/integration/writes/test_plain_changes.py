@@ -1,4 +1,4 @@
-"""A plain change is run once for its preview. Wherever a second run or a rehearsal could find something, both are made."""
+"""A plain change is run once for its preview. Any other gets a second run and a rehearsal."""
 
 import pytest
 
@@ -43,9 +43,11 @@ def test_a_plain_change_runs_once_and_is_still_held_to_its_preview_and_undone(db
         ITEM + "ALTER TABLE item ADD CHECK (n <> 2) NOT VALID",
         ITEM + "CREATE FUNCTION fine(n int) RETURNS bool IMMUTABLE RETURN true; ALTER TABLE item ADD CHECK (fine(n));"
         "CREATE OR REPLACE FUNCTION fine(n int) RETURNS bool IMMUTABLE RETURN n <> 2",
-        ITEM + "CREATE DOMAIN odd AS int; ALTER TABLE item ALTER n TYPE odd; ALTER DOMAIN odd ADD CHECK (VALUE <> 2) NOT VALID",
+        ITEM + "CREATE DOMAIN odd AS int; ALTER TABLE item ALTER n TYPE odd;"
+        "ALTER DOMAIN odd ADD CHECK (VALUE <> 2) NOT VALID",
         ITEM + "CREATE TABLE size (n int PRIMARY KEY); INSERT INTO size VALUES (1), (2), (3); ALTER TABLE item ADD "
-        "FOREIGN KEY (n) REFERENCES size; SET session_replication_role = replica; DELETE FROM size WHERE n = 2; RESET ALL",
+        "FOREIGN KEY (n) REFERENCES size;"
+        "SET session_replication_role = replica; DELETE FROM size WHERE n = 2; RESET ALL",
     ],
     ids=["trigger", "partition's trigger", "not valid", "user's function", "domain", "foreign key"],
 )
