@@ -5,7 +5,6 @@ REFUSED = {
         "SELECT 1",
         "CREATE TABLE t (a int); TRUNCATE job",
         "CREATE VIEW work.v AS SELECT 1",
-        "CREATE TABLE t AS SELECT * FROM job",
         "CREATE TEMP TABLE t (a int)",
         "CREATE UNLOGGED TABLE t (a int)",
         "CREATE TABLE t ()",

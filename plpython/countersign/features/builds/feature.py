@@ -9,9 +9,9 @@ _TOOLS = [
     Tool(
         kind.propose_build,
         Access("writers", effect="destroys", switch="builds", budget=limits.WRITES, option="build_schema"),
-        "Propose CREATE TABLE and CREATE INDEX in your build schema, ADD COLUMN, or the drop of a table "
-        "or column that you built. Nothing is built until it is confirmed like any proposal, and there is no undo.",
-        "`pending_id`, `state`, `expires_at`, `needs_approver`, `next`, `details`; `row_count` is what a drop loses",
+        "Propose CREATE TABLE (also AS SELECT) and CREATE INDEX in your build schema, ADD COLUMN, or the drop of "
+        "what you built. Nothing is built until it is confirmed like any proposal, and there is no undo.",
+        "`pending_id`, `state`, `expires_at`, `needs_approver`, `next`, `details`; `row_count`: rows lost or filled",
         (
             Argument("summary", "What is built and why, for a person to read.", characters=limits.SUMMARY_CHARACTERS),
             Argument("sql", "The statements, separated by semicolons."),

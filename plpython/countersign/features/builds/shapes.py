@@ -4,7 +4,9 @@ from countersign.calls.refusals import Refusal
 from countersign.statements.parse import Node, descendants, strings, unwrap
 from countersign.statements.vet import statement_name
 
-_TAKES = "A build holds CREATE TABLE, CREATE INDEX, ADD COLUMN, and the drop of a table or column that you built."
+_TAKES = (
+    "A build holds CREATE TABLE, CREATE INDEX, ADD COLUMN, and the drop of a table, column or index that you built."
+)
 _FIELDS = {
     "CreateStmt": "relation tableElts oncommit if_not_exists",
     "IndexStmt": "idxname relation accessMethod indexParams indexIncludingParams whereClause unique nulls_not_distinct "
@@ -25,6 +27,7 @@ _CLAUSES = {
     "options": "WITH (…)",
     "tablespacename": "TABLESPACE",
     "tableSpace": "TABLESPACE",
+    "tableSpaceName": "TABLESPACE",
     "indexspace": "TABLESPACE",
     "accessMethod": "USING",
     "concurrent": "CONCURRENTLY",
@@ -39,13 +42,16 @@ _CLOCKS = ("SVFOP_CURRENT_DATE", "SVFOP_CURRENT_TIME", "SVFOP_LOCALTIME")
 def check(tree: Node) -> None:
     kind, node = unwrap(tree)
     if kind == "CreateTableAsStmt" and node["objtype"] == "OBJECT_TABLE":
-        raise _refuse("CREATE TABLE AS", "List the columns, and then fill the table with propose_write or a pipeline.")
+        _check_table_as(node)
+        return
     if kind not in _FIELDS:
         raise _refuse(statement_name(tree))
-    if (what := node.get("removeType") or node.get("objtype", "OBJECT_TABLE")) != "OBJECT_TABLE":
+    if (what := node.get("removeType") or node.get("objtype", "OBJECT_TABLE")) != "OBJECT_TABLE" and (kind, what) != (
+        "DropStmt",
+        "OBJECT_INDEX",
+    ):
         raise _refuse(f"{'DROP' if kind == 'DropStmt' else 'ALTER'} {what.removeprefix('OBJECT_').replace('_', ' ')}")
-    if node.get("relation", {}).get("relpersistence", "p") != "p" or node.get("oncommit", "NOOP")[-4:] != "NOOP":
-        raise _refuse("a temporary or unlogged table", "Create an ordinary table.")
+    _require_lasting(node.get("relation", {}), node.get("oncommit", "NOOP"))
     if any(descendants(tree, "TableLikeClause")):
         raise _refuse("LIKE", "List the columns. describe_schema shows those of the other table.")
     if any(descendants(tree, "SubLink")):
@@ -63,6 +69,21 @@ def check(tree: Node) -> None:
         options = {option["defname"] for option in descendants(constraint.get("options"), "DefElem")}
         if options - (_SEQUENCE_OPTIONS if constraint["contype"] == "CONSTR_IDENTITY" else set()):
             raise _refuse("this option of a sequence or an index", "Leave it out.")
+
+
+def _check_table_as(node: Node) -> None:
+    """filling.py vets the query."""
+    into = node["into"]
+    _require_lasting(into["rel"], into["onCommit"])
+    for field in sorted(into.keys() - {"rel", "colNames", "onCommit", "skipData"}):
+        raise _refuse(_CLAUSES.get(field, f"this clause ({field})"), "Leave it out.")
+    if "SelectStmt" not in node["query"]:
+        raise _refuse("AS EXECUTE", "Write the SELECT out.")
+
+
+def _require_lasting(relation: Node, on_commit: str) -> None:
+    if relation.get("relpersistence", "p") != "p" or not on_commit.endswith("NOOP"):
+        raise _refuse("a temporary or unlogged table", "Create an ordinary table.")
 
 
 def check_guest_column(table: str, column: Node, plain_type: bool) -> None:

@@ -42,7 +42,7 @@ class Step:
         return all(subject.own for subject in self.subjects)
 
 
-def steps_of(call: Call, sql: str, clock: str = "") -> list[Step]:
+def steps_of(call: Call, sql: str, clock: str) -> list[Step]:
     size, most = len(sql.encode()), call.limit("sql_bytes")
     if size > most:
         raise Refusal("too_large", f"The SQL is {size:,} bytes, and the limit is {most:,}.", "Split the build.")
