@@ -170,6 +170,8 @@ def export(
     is_id = re.fullmatch(r"[0-9a-fA-F-]+", source.strip())
     export_id = source if is_id else database.call_or_raise(connection, "export_csv", sql=source)["export_id"]
     reply = database.call_or_raise(connection, "fetch_export", export_id=export_id)
+    if reply.get("truncated"):  # asked only now, since a server that cuts no export does not know the argument
+        reply = database.call_or_raise(connection, "fetch_export", export_id=export_id, whole=True)
     if not is_id:
         # This export was made only for this command. Kept, it would count against the agent's limit on stored exports.
         database.call(connection, "revoke_export", export_id=export_id)
