@@ -34,7 +34,8 @@ def application(shop: Shop) -> Figures:
             for dsn in order:
                 rates[dsn].append(_throughput(server, dsn, protocol))
         ours, theirs, again = (statistics.median(rates[dsn]) for dsn in (guarded, bare, control))
-        yield Figure(f"pgbench, {protocol} protocol; beside no toolkit", ours, theirs, "tps", at_least=0.97)
+        work = f"pgbench ({protocol}), beside no Countersign"
+        yield Figure(work, ours, theirs, "tps", at_least=0.97, headline=work)
         yield Figure("the noise in that: no toolkit on either side", again, theirs, "tps")
     with database.connect(guarded) as first, database.connect(bare) as second:
         for sql in ("UPDATE pgbench_accounts SET abalance = 1", "DELETE FROM pgbench_accounts"):

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from agentctl import database
+from bench import first_release
 from bench.rpc import Client
 from bench.shop import Shop, call, read, select, update, write
 from bench.timing import Figure, Figures, medians
@@ -20,6 +21,17 @@ name = "execute_sql"
 source = "shop"
 readonly = true
 max_rows = 500
+"""
+_STAMP = b"""
+CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE TRIGGER stamp BEFORE UPDATE ON item FOR EACH ROW EXECUTE FUNCTION stamp();
+"""
+_PARTITIONED = r"""
+CREATE TABLE parts_{count} (id integer PRIMARY KEY, code integer, n integer) PARTITION BY LIST (id);
+SELECT format('CREATE TABLE part_{count}_%s PARTITION OF parts_{count} FOR VALUES IN (%1$s)', n)
+FROM generate_series(1, {count}) AS n \gexec
+INSERT INTO parts_{count} SELECT n, n, 0 FROM generate_series(1, {count}) AS n;
+GRANT ALL ON parts_{count} TO alice;
 """
 
 
@@ -40,7 +52,8 @@ def mcp(shop: Shop) -> Figures:
         callers = ((open_agent, "run_sql"), (narrow_agent, "run_sql"), (dbhub, "execute_sql"))
         for rows in (1, 500):
             ours, narrow, theirs = medians(2000, *(partial(ask, *caller, rows) for caller in callers))
-            yield Figure(f"`run_sql` over MCP stdio, {rows} row(s); beside DBHub", ours, theirs, at_most=1)
+            work = f"{'One row' if rows == 1 else f'{rows} rows'} over MCP stdio, beside DBHub"
+            yield Figure(work, ours, theirs, at_most=1, headline=work)
             yield Figure("the same with a hidden column and a row filter; beside ours", narrow, ours, at_most=1.5)
 
 
@@ -64,11 +77,40 @@ def reads(shop: Shop) -> Figures:
 
 
 def writes(shop: Shop) -> Figures:
-    with database.connect(shop.url) as bot:
-        ours, reading = medians(300, partial(write, bot, 1), partial(read, bot, 1))
-        yield Figure("propose and confirm, 1 row; beside our one-row read", ours, reading, at_most=10)
-        ours, bare = medians(20, partial(write, bot, 1000), lambda: shop.admin.execute(update(1000).encode()))
-        yield Figure("propose and confirm, 1,000 rows; beside the bare UPDATE", ours, bare, at_most=30)
+    """A trigger takes a change off the short way that a plain one goes."""
+    stamped = Shop(shop.server, "stamped", _STAMP)
+    with (
+        database.connect(shop.url) as bot,
+        database.connect(stamped.url) as stamped_bot,
+        database.connect(first_release.shop(shop.server)) as first_bot,
+    ):
+        ours, slower, first = medians(300, *(partial(write, each, 1) for each in (bot, stamped_bot, first_bot)))
+        work = "Change one row, beside the first release"
+        yield Figure(work, ours, first, at_most=0.5, headline=work)
+        yield Figure("the same on a table with a trigger; beside one without", slower, ours)
+        ours, slower, bare = medians(
+            20,
+            *(partial(write, each, 1000) for each in (bot, stamped_bot)),
+            lambda: shop.admin.execute(update(1000).encode()),
+        )
+        work = "Change 1,000 rows, beside the bare UPDATE"
+        yield Figure(work, ours, bare, at_most=20, headline=work)
+        yield Figure("the same on a table with a trigger; beside one without", slower, ours)
+
+
+def partitions(shop: Shop) -> Figures:
+    """A write of one row, whose WHERE prunes no partition."""
+    policy = '[agents.parts]\nperson = "alice"\nwrite = "confirm"\ntables."public.parts_*" = { update = true }'
+    schema = "".join(_PARTITIONED.format(count=count) for count in (100, 1000))
+    with database.connect(Shop(shop.server, "parts", schema.encode(), policy).key("parts")) as bot:
+
+        def change(count: int) -> None:
+            proposal = call(bot, "propose_write", "Count", f"UPDATE parts_{count} SET n = n + 1 WHERE code = 5")
+            assert call(bot, "confirm_write", proposal["pending_id"])["row_count"] == 1
+
+        many, few = medians(10, partial(change, 1000), partial(change, 100))
+        work = "Scan 1,000 partitions, beside 100"
+        yield Figure(work, many, few, at_most=10, headline=work)
 
 
 def first_call(shop: Shop) -> Figures:

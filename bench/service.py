@@ -5,9 +5,11 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
@@ -15,12 +17,12 @@ import psutil
 from agentctl import administration, database
 from agentctl.database import Problem
 from agentctl.service.client import Client
-from bench.shop import POLICY, SCHEMA, Shop, call, select
+from bench.shop import POLICY, SCHEMA, Shop, call, select, update
 from bench.timing import Figure, Figures, medians
 from devtools.setup import agentctl
 
 _AGENTS = 50
-_CALLS_EACH = 20
+_CALLS = 1000
 
 
 def service(shop: Shop) -> Figures:
@@ -41,20 +43,26 @@ def service(shop: Shop) -> Figures:
         work = "a one-row read through `serve`, service install"
         yield Figure(f"{work}; beside the in-database install", in_service, in_database, at_most=1)
         yield Figure("the same; beside `run_sql` by SQL, with no `serve`", in_service, by_sql)
+        both = (url, ours[0]), (other_url, theirs[0])
+        in_service, in_database = medians(200, *(partial(_read, _client(*each), 500) for each in both))
+        yield Figure("a read of 500 rows; beside the in-database install", in_service, in_database)
+        for rows, rounds in ((1, 200), (1000, 20)):
+            changes = [partial(_write, _client(*each), rows) for each in both]
+            in_service, in_database = medians(rounds, *changes)
+            yield Figure(f"a change of {rows:,} row(s); beside the in-database install", in_service, in_database)
         with _peaks(process) as peaks:
-            errors = _errors_of_all_at_once(url, ours)
-        work = f"{_AGENTS} agents at once, {_CALLS_EACH} reads each"
-        yield Figure(f"{work}, service install", errors, None, "errors", at_most=0)
+            yield from _at_once(url, ours, "service install")
         yield Figure("the peak of the process's memory", peaks[0], None, "MB", at_most=200)
         yield Figure("the same with its parsers, shared pages counted once", peaks[1], None, "MB")
     with _serving(shop.dsn) as (url, _):
-        yield Figure(f"{work}, in-database install", _errors_of_all_at_once(url, theirs), None, "errors", at_most=0)
+        yield from _at_once(url, theirs, "in-database install")
     agentctl(shop.dsn, "apply", "-", stdin=POLICY.format(name=shop.name))
 
 
 def _keys(dsn: str, name: str) -> list[str]:
     agents = [f"{name}_{number}" for number in range(_AGENTS)]
-    entries = "".join(f'[agents.{agent}]\nperson = "alice"\ntables.item = {{}}\n' for agent in agents)
+    entry = '[agents.{}]\nperson = "alice"\nwrite = "confirm"\ntables.item = {{ update = true }}\n'
+    entries = "".join(map(entry.format, agents))
     agentctl(dsn, "apply", "-", stdin=POLICY.format(name=name) + entries)
     with database.connect(dsn) as connection:
         create = partial(administration.call, connection, "create_key", accept_public=False, valid_for=None)
@@ -78,18 +86,38 @@ def _client(url: str, agent_url: str) -> Client:
     return Client(url, str(login.username), str(login.password))
 
 
-def _read(client: Client) -> None:
-    assert database.require(json.loads(client.call("run_sql", {"sql": select(1)})))["row_count"] == 1
+def _call(client: Client, tool: str, **arguments: object) -> Any:
+    return database.require(json.loads(client.call(tool, arguments)))
 
 
-def _errors_of_all_at_once(url: str, agent_urls: list[str]) -> int:
+def _read(client: Client, rows: int = 1) -> None:
+    assert _call(client, "run_sql", sql=select(rows))["row_count"] == rows
+
+
+def _write(client: Client, rows: int) -> None:
+    proposal = _call(client, "propose_write", summary="Reprice", sql=update(rows))
+    assert _call(client, "confirm_write", pending_id=proposal["pending_id"], allow_bulk=True)["row_count"] == rows
+
+
+def _at_once(url: str, agent_urls: list[str], install: str) -> Figures:
+    """The errors count from the first call, when all sign in together. The rates are of agents that have signed in."""
+    errors, _ = _read_together(url, agent_urls, _CALLS // _AGENTS)
+    for count in (1, 10, _AGENTS):
+        more, seconds = _read_together(url, agent_urls[:count], _CALLS // count)
+        errors += more
+        yield Figure(f"one-row reads by {count} agent(s), {install}", _CALLS / seconds, None, "a second")
+    yield Figure(f"errors with up to {_AGENTS} agents at once, {install}", errors, None, "errors", at_most=0)
+
+
+def _read_together(url: str, agent_urls: list[str], calls_each: int) -> tuple[int, float]:
+    """Gives the number of errors, and the seconds taken."""
     start = threading.Barrier(len(agent_urls))
 
     def work(agent_url: str) -> int:
         errors = 0
         with contextlib.closing(_client(url, agent_url)) as client:
             start.wait()
-            for _ in range(_CALLS_EACH):
+            for _ in range(calls_each):
                 try:
                     _read(client)
                 except Problem as problem:
@@ -98,7 +126,8 @@ def _errors_of_all_at_once(url: str, agent_urls: list[str]) -> int:
         return errors
 
     with ThreadPoolExecutor(len(agent_urls)) as threads:
-        return sum(threads.map(work, agent_urls))
+        began = time.perf_counter()
+        return sum(threads.map(work, agent_urls)), time.perf_counter() - began
 
 
 @contextlib.contextmanager

@@ -13,10 +13,14 @@ class Figure(NamedTuple):
     unit: str = "ms"
     at_most: float | None = None  # the ratio; or, with nothing beside it, the figure itself
     at_least: float | None = None
+    headline: str | None = None  # its name in the chart, if it is drawn there
+
+    @property
+    def judged(self) -> float:
+        return self.ours / self.beside if self.beside else self.ours
 
     def line(self) -> str:
-        judged = self.ours / self.beside if self.beside else self.ours
-        verdict = ""
+        judged, verdict = self.judged, ""
         if self.at_most is not None:
             verdict = f"<= {self.at_most:g}: {'met' if judged <= self.at_most else 'MISSED'}"
         if self.at_least is not None:
