@@ -136,7 +136,8 @@ DECLARE
 BEGIN
     IF EXISTS (
         SELECT FROM countersign.snapshots s, pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-        WHERE s.undo_id = change AND s.relation = target AND a.attrelid = target AND (a.attnotnull OR t.typtype = 'e')
+        WHERE s.undo_id = change AND s.relation = target AND s.restored_at IS NULL
+          AND a.attrelid = target AND (a.attnotnull OR t.typtype = 'e')
           AND s.old_values ? a.attname AND coalesce(s.new_values ? a.attname, true)
           AND CASE WHEN s.old_values->>a.attname IS NULL THEN a.attnotnull AND a.attgenerated = ''
                    WHEN t.typtype = 'e' THEN NOT EXISTS (
@@ -157,7 +158,8 @@ BEGIN
     LOOP
         BEGIN
             EXECUTE format('SELECT EXISTS (SELECT FROM (SELECT %s FROM countersign.snapshots WHERE undo_id = $1 AND relation = $2'
-                           ' AND old_values ?& $3 AND coalesce(new_values ?& $3, true) OFFSET 0) AS restored WHERE NOT (%s))',
+                           ' AND restored_at IS NULL AND old_values ?& $3 AND coalesce(new_values ?& $3, true) OFFSET 0) AS old'
+                           ' WHERE NOT (%s))',
                            rule.cells, rule.condition) INTO broken USING change, target, rule.columns;
         EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation THEN
             broken := false;  -- It can't be told here. The error might quote a value.

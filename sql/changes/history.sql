@@ -35,7 +35,8 @@ BEGIN
         'history', ARRAY(
             -- The story follows the row through changes of its key.
             WITH RECURSIVE visible AS NOT MATERIALIZED (
-                SELECT s.*, c.position AS commit_position, c.committed_at, c.approved_by, c.undone_at, c.undone_by,
+                SELECT s.*, c.position AS commit_position, c.committed_at, c.approved_by,
+                       coalesce(s.restored_at, c.undone_at) AS undone_at, coalesce(s.restored_by, c.undone_by) AS undone_by,
                        p.summary, p.agent_id
                 FROM countersign.snapshots s JOIN countersign.commits c USING (undo_id)
                 JOIN countersign.proposals p ON p.id = c.proposal_id

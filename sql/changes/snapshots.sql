@@ -46,7 +46,8 @@ BEGIN
     RETURN to_json(ARRAY(
         SELECT json_build_object('position', position - first_position, 'statement', statement, 'relation', relation::bigint,
                                  'subject', subject::bigint, 'origin', origin, 'old_values', old_values,
-                                 'new_values', new_values, 'old_key', old_key, 'new_key', new_key)
+                                 'new_values', new_values, 'old_key', old_key, 'new_key', new_key,
+                                 'restored', restored_at IS NOT NULL)
         FROM countersign.snapshots WHERE undo_id = change AND position BETWEEN first_position AND first_position + most - 1
         ORDER BY position));
 END $$;
@@ -54,11 +55,13 @@ END $$;
 -- What the undos since this change left behind, oldest first.
 CREATE OR REPLACE FUNCTION countersign_private.later_residue(change uuid, tables text[]) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    since timestamptz := (SELECT committed_at FROM countersign.commits WHERE undo_id = change);
 BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT cell FROM countersign.commits later, jsonb_array_elements(later.residue) AS cell
         WHERE later.residue IS NOT NULL AND cell->>0 = ANY (tables)
-          AND later.undone_at > (SELECT committed_at FROM countersign.commits WHERE undo_id = change)));
+          AND (later.undone_at > since OR (later.undone_at IS NULL AND later.partly_undone_at > since))));
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.mark_undone(
@@ -68,9 +71,10 @@ DECLARE
     proposal uuid;
 BEGIN
     UPDATE countersign.commits
-    SET undone_at = clock_timestamp(), undone_by = caller, undo_reply = answer, residue = nullif(left_behind, '[]')
+    SET undone_at = clock_timestamp(), undone_by = caller, undo_reply = answer,
+        residue = nullif(coalesce(residue, '[]') || left_behind, '[]')
     WHERE undo_id = change AND undone_at IS NULL RETURNING proposal_id INTO STRICT proposal;
-    UPDATE countersign.proposals SET state = 'undone' WHERE id = proposal;
+    UPDATE countersign.proposals SET state = 'undone', stage = NULL WHERE id = proposal;
     -- An approval of the waiting undo locks it before the change. Waiting for it here would be a deadlock.
     PERFORM countersign_private.close_proposal(id, 'cancelled', caller, 'The change has been undone.')
     FROM (SELECT id FROM countersign.proposals WHERE undoes = change AND state = 'waiting'

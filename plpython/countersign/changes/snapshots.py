@@ -6,7 +6,7 @@ No oid is kept in JSON, where a dump and restore would leave it stale.
 import copy
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -35,6 +35,7 @@ class Snapshot(msgspec.Struct, gc=False, omit_defaults=True):
     old_key: dict[str, msgspec.Raw] | None = None  # never parsed, so every digit survives
     new_key: dict[str, msgspec.Raw] | None = None  # only if it is another
     shown: Any = None
+    restored: bool = False  # by a partial undo
 
 
 class _TableLayout(msgspec.Struct):
@@ -70,6 +71,7 @@ class ChangeRecord(msgspec.Struct):
     undo_reply: Reply | None
     undone_by: str | None
     undone_at: str | None
+    partly_undone_at: str | None
     layout: Layout | None = msgspec.field(name="undo_plan")  # none once it has been erased
 
 
@@ -128,6 +130,11 @@ class Change:
     counters: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     clocks: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     added: dict[int, dict[str, AddedColumn]] = field(default_factory=lambda: defaultdict(dict))
+    is_whole: bool = True
+
+    def only(self, positions: set[int]) -> "Change":
+        rows = [snapshot for snapshot in self.snapshots if snapshot.position in positions]
+        return replace(self, snapshots=rows, is_whole=self.is_whole and len(rows) == len(self.snapshots))
 
 
 def take(outcome: Outcome, to_store: bool) -> Change:

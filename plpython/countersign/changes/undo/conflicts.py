@@ -5,16 +5,20 @@ from typing import Any
 from countersign.calls.refusals import Refusal
 from countersign.changes.rows import Delta
 from countersign.changes.run import Run
+from countersign.changes.snapshots import Snapshot
 from countersign.changes.undo.tracking import Tracked
 from countersign.db.errors import ServerError
 
 Conflict = dict[str, Any]
+EDITED = "it has been edited since"
 _NAMED = 20
+_STRANGER = "the undo would alter it, and the change did not"
 
 
-def of_row(run: Run, row: Tracked, reason: str, columns: list[str] | None = None) -> Conflict:
-    entry, subject = run.entry(row.snapshot.subject), run.table(row.snapshot.subject) or row.table
-    key = row.snapshot.new_key or row.snapshot.old_key
+def of_row(run: Run, snapshot: Snapshot, reason: str, columns: list[str] | None = None) -> Conflict:
+    entry, subject = run.entry(snapshot.subject), run.table(snapshot.subject) or run.table(snapshot.relation)
+    assert subject is not None
+    key = snapshot.new_key or snapshot.old_key
     readable = set(entry.read) if entry else set()
     # An approver can undo the work of an agent that has no scope any more.
     visible = key is not None and (set(key) <= readable or run.call.agent.retired)
@@ -24,12 +28,12 @@ def of_row(run: Run, row: Tracked, reason: str, columns: list[str] | None = None
 
 def of_stranger(table: str, delta: Delta | None = None) -> Conflict:
     key = delta.key(delta.old or delta.new) if delta and not delta.is_filtered else None
-    return {"table": table, "key": key, "reason": "the undo would alter it, and the change did not"}
+    return {"table": table, "key": key, "reason": _STRANGER}
 
 
 def violation(run: Run, rows: list[Tracked], error: ServerError) -> Refusal:
     reason = f"restoring it would violate a constraint of {error.table or 'its table'}"
-    return refusal([of_row(run, row, reason) for row in rows])
+    return refusal([of_row(run, row.snapshot, reason) for row in rows])
 
 
 def refusal(conflicts: list[Conflict]) -> Refusal:
@@ -39,6 +43,18 @@ def refusal(conflicts: list[Conflict]) -> Refusal:
         f"A row of {first['table']} stands in the way: {first['reason']}.",
         "Nothing was changed. Undo later changes first, or propose a new change.",
         conflicts=conflicts[:_NAMED],
+    )
+
+
+def reason_of(refusal: Refusal) -> str:
+    named = refusal.details.get("conflicts")
+    if not named:
+        return refusal.message.rstrip(".")
+    first = named[0]
+    return (
+        f"it would alter a row of {first['table']} that the change did not"
+        if first["reason"] == _STRANGER
+        else str(first["reason"])
     )
 
 

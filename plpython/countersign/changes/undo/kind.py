@@ -1,11 +1,13 @@
 """An undo as a kind of proposal: who may take a change back, and what is recorded when they have.
 
-Its fingerprint is empty, because an undo needs none: it restores exactly the snapshots, or refuses.
+Its fingerprint is empty, because an undo needs none: it restores exactly the snapshots, or refuses. A partial undo
+first chooses among them.
 """
 
 from typing import cast
 
-from countersign.calls import failures
+import msgspec
+
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
@@ -15,27 +17,38 @@ from countersign.changes.ledger import uncaptured
 from countersign.changes.rows import Delta, impact_of
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, ChangeRecord, Snapshot
-from countersign.changes.undo import batched, conflicts
+from countersign.changes.undo import attempts, batched, conflicts
+from countersign.changes.undo.attempts import Attempts, Staying
 from countersign.changes.undo.reversal import Reversal
-from countersign.changes.undo.tracking import Residue, Stamped
+from countersign.changes.undo.tracking import Obstacle, Stamped
 from countersign.db.commands import entry_point
-from countersign.db.errors import ServerError
 from countersign.policy import limits
 from countersign.proposals import previews
 from countersign.proposals.authority import DELETING, WRITING, Needs
+from countersign.proposals.commit import PreviewOutdated
 from countersign.proposals.kind import Kind, Result
 from countersign.proposals.previews import Preview, Terms
 from countersign.proposals.queue import Proposal
 
 TERMS = Terms("", previews.no_undo("An undo is not itself undone: propose the change again."))
+SKIPPING = {"skip_conflicts": True}  # the payload of a partial undo
+_LISTED = 200
 
 
 @entry_point
-def later_residue(change: str, tables: list[str]) -> list[Stamped]: ...
+def mark_partly_undone(change: str) -> None: ...
 
 
 @entry_point
 def mark_undone(change: str, caller: str, answer: Reply, left_behind: list[Stamped]) -> None: ...
+
+
+class NothingToRestore(Refusal):
+    """A partial undo has found every row in conflict."""
+
+    def __init__(self, found: list[conflicts.Conflict], skipped: Reply) -> None:
+        refusal, self.skipped = conflicts.refusal(found), skipped
+        super().__init__(refusal.code, refusal.message, refusal.hint, **refusal.details)
 
 
 class Undo(Kind):
@@ -47,11 +60,11 @@ class Undo(Kind):
     def vet(self, clock: str) -> Needs:
         call, record = self.call, self._find(locked=False)
         self._original = cast(type[RowChange], call.registry.kinds[record.kind])
-        self._snapshots = snapshots.fetch(call, record)
+        self._read(record)
         if not self.needs.as_agent:
             return Needs()
         run = Run(call)
-        change = snapshots.fit(run, record, self._snapshots)
+        change = self._attempts.pending(run)
         own = [snapshot for snapshot in change.snapshots if snapshot.origin != "trigger"]
         if not (self._original.unscoped or all(_could_write(run, change, snapshot) for snapshot in own)):
             raise conflicts.left_scope("wrote to a table or column")
@@ -62,24 +75,62 @@ class Undo(Kind):
         return needs
 
     def preview(self) -> Preview:
+        terms = self.choose_rows()
+        staying = _staying(terms)
         with self.call.transaction():
-            reversal = self._reverse(Run(self.call), self._find(locked=False))
+            self._refresh(locked=False)
+            reversal = self._attempts.reverse(Run(self.call), staying)
             triggers = reversal.run.fired_triggers(reversal.effects)
-        return Preview(
-            showing.of_undo(self._deltas(reversal), triggers, uncaptured(reversal.effects), TERMS.undo, self.call),
-            TERMS,
-            self._measured(reversal),
-        )
+        shown = showing.of_undo(self._deltas(reversal), triggers, uncaptured(reversal.effects), TERMS.undo, self.call)
+        if staying:
+            shown |= self._skipped(reversal.run, staying)
+            first = shown["skipped"][0] if shown["skipped"] else {"table": "the change", "reason": "it is in the way"}
+            message = f"{shown['skipped_count']:,} of the change's rows stay as they are, such as one of "
+            shown["warnings"].append(previews.warning("rows_skipped", f"{message}{first['table']}: {first['reason']}."))
+        return Preview(shown, terms, self._measured(reversal))
+
+    def choose_rows(self) -> Terms:
+        """The terms of a partial undo name the rows that stay. It refuses if that is all of them."""
+        if not self._skips_conflicts:
+            return TERMS
+        self._refresh(locked=False)
+        staying = self._attempts.sift()
+        if staying and len(staying) == sum(not snapshot.restored for snapshot in self._attempts.snapshots):
+            run = Run(self.call)
+            self._attempts.pending(run)
+            raise NothingToRestore(self._attempts.skipped(run, staying), self._skipped(run, staying))
+        return Terms(TERMS.fingerprint, TERMS.undo | {"staying": msgspec.to_builtins(list(staying.items()))})
 
     def apply(self, terms: Terms, run: Run | None = None) -> Result:
-        record = self._find(locked=True)
-        reversal = self._reverse(run or Run(self.call), record)
-        reply = {"undo_id": record.undo_id, "row_count": record.row_count, "state": "undone"}
-        reply["not_restored"] = reversal.not_restored
-        marking = mark_undone(record.undo_id, self.call.caller, reply, reversal.residue.left)
-        return Result(
-            "", reply, [marking], self._measured(reversal), impact_of([delta for _, delta in self._deltas(reversal)])
-        )
+        record, staying = self._refresh(locked=True), _staying(terms)
+        try:
+            reversal = self._attempts.reverse(run or Run(self.call), staying)
+        except Refusal as refusal:
+            if "staying" in terms.undo and attempts.is_about_rows(refusal):
+                raise PreviewOutdated(refusal.message) from None
+            raise
+        row_count = sum(snapshot.origin != "trigger" for snapshot in reversal.change.snapshots)
+        reply = {
+            "undo_id": record.undo_id,
+            "row_count": record.row_count if reversal.change.is_whole else row_count,
+            "state": "partly_undone" if staying else "undone",
+            "not_restored": reversal.not_restored,
+        } | (self._skipped(reversal.run, staying) if "staying" in terms.undo else {})
+        if staying:
+            records = [self._attempts.marking(reversal), mark_partly_undone(record.undo_id)]
+        else:
+            records = [mark_undone(record.undo_id, self.call.caller, reply, reversal.residue.left)]
+        impact = impact_of([delta for _, delta in self._deltas(reversal)])
+        return Result("", reply, records, self._measured(reversal), impact)
+
+    @property
+    def _skips_conflicts(self) -> bool:
+        return bool(self.proposal.payload == SKIPPING)
+
+    def _skipped(self, run: Run, staying: Staying) -> Reply:
+        own = [s for s in self._attempts.snapshots if s.position in staying and s.origin != "trigger"]
+        listed = self._attempts.skipped(run, staying)
+        return {"skipped": listed[:_LISTED], "skipped_count": sum(not s.restored for s in own) or len(listed)}
 
     def _measured(self, reversal: Reversal) -> Needs:
         """An agent's undo is held to the rules like any change of its own. An approver's is not."""
@@ -93,21 +144,16 @@ class Undo(Kind):
         require_undoable(record)
         return record
 
-    def _reverse(self, run: Run, record: ChangeRecord) -> Reversal:
-        call, unscoped = self.call, self._original.unscoped
-        change = snapshots.fit(run, record, self._snapshots)
-        tables = [table.name for oid in change.stamps if (table := run.table(oid))]
-        residue = Residue(call.ask(later_residue(record.undo_id, tables)))
-        if found := [conflict for hooks in call.registry.hooks for conflict in hooks.on_undo(call, record.undo_id)]:
-            raise conflicts.refusal(found)
-        reversal = Reversal(run, change, residue, within_filters=self.needs.as_agent and not unscoped)
-        try:
-            reversal.perform()
-        except ServerError as error:
-            call.worker.send(run.recovery)
-            entries = [entry for oid in {s.subject for s in change.snapshots} if (entry := run.entry(oid))]
-            raise failures.of_run(call, error, "", entries, wrote=True, unscoped=unscoped) from None
-        return reversal
+    def _refresh(self, locked: bool) -> ChangeRecord:
+        """Someone may have restored some of the rows since they were read."""
+        record = self._find(locked)
+        if record.partly_undone_at != self._attempts.record.partly_undone_at:
+            self._read(record)
+        return record
+
+    def _read(self, record: ChangeRecord) -> None:
+        rows = snapshots.fetch(self.call, record)
+        self._attempts = Attempts(self.call, record, rows, self.needs.as_agent, self._original.unscoped)
 
     def _deltas(self, reversal: Reversal) -> list[tuple[int, Delta]]:
         """What the undo did to each of the change's own rows, with the number of its statement."""
@@ -141,7 +187,7 @@ def require_undoable(record: ChangeRecord) -> None:
         raise snapshots.not_undoable(f"As its preview said, this change can't be undone. {verdict['reason']}")
 
 
-def undo_of(call: Call, record: ChangeRecord) -> Undo:
+def undo_of(call: Call, record: ChangeRecord, skip_conflicts: bool = False) -> Undo:
     if batched.kind_of(call, record):
         raise Refusal(
             "too_large",
@@ -149,9 +195,14 @@ def undo_of(call: Call, record: ChangeRecord) -> Undo:
             "Once that has ended, undo the earlier changes to its rows.",
         )
     summary = f"Undo: {record.summary}"[: limits.SUMMARY_CHARACTERS]
-    undo = (Undo if call.by_agent else ApproversUndo)(call, Proposal(Undo.name, summary, undoes=record.undo_id))
+    proposal = Proposal(Undo.name, summary, payload=SKIPPING if skip_conflicts else None, undoes=record.undo_id)
+    undo = (Undo if call.by_agent else ApproversUndo)(call, proposal)
     undo.prepare()
     return undo
+
+
+def _staying(terms: Terms) -> Staying:
+    return dict(msgspec.convert(terms.undo.get("staying", []), list[tuple[int, Obstacle]]))
 
 
 def _could_write(run: Run, change: Change, snapshot: Snapshot) -> bool:

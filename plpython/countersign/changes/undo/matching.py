@@ -12,7 +12,7 @@ from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot
 from countersign.changes.undo import conflicts
 from countersign.changes.undo.conflicts import Conflict
-from countersign.changes.undo.tracking import Residue, Tracked
+from countersign.changes.undo.tracking import Obstacle, Residue, Tracked
 from countersign.db.model import Table
 
 
@@ -22,6 +22,7 @@ class Matcher:
         # The rows of the statement being reversed; then those already restored, which its triggers may disturb.
         self.rows: list[Tracked] = []
         self._refilled: set[int] = set()
+        self.blamed: dict[int, Obstacle] = {}  # by the snapshot's position: the rows that are certainly in the way
 
     def begin(self, snapshots: list[Snapshot]) -> list[Tracked]:
         """Takes up the rows of the next statement to reverse."""
@@ -90,8 +91,12 @@ class Matcher:
                 else:
                     found.append(conflicts.of_stranger(delta.subject.name, delta))
         reason = "it is gone, out of reach, or a trigger skips it"
-        if found := found + [conflicts.of_row(self._run, row, reason) for row in moved if row in expected]:
+        if found := found + [self._blame(row, reason, []) for row in moved if row in expected]:
             raise conflicts.refusal(found)
+
+    def _blame(self, row: Tracked, reason: str, columns: list[str]) -> Conflict:
+        self.blamed[row.snapshot.position] = Obstacle(reason, columns)
+        return conflicts.of_row(self._run, row.snapshot, reason, columns)
 
     def _overwrites_stranger(self, delta: Delta) -> bool:
         """Whether a trigger has replaced, in a row that the change left alone, a value that did not come from it.
@@ -151,7 +156,7 @@ class Matcher:
         if edited and by_triggers and all(_keeps_others_share(row, delta, name) for name in edited):
             row.released = True
         elif edited:
-            return [conflicts.of_row(self._run, row, "it has been edited since", edited)]
+            return [self._blame(row, conflicts.EDITED, edited)]
         return []
 
 

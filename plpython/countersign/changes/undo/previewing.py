@@ -11,7 +11,7 @@ from countersign.proposals import authority, previews
 from countersign.proposals.propose import make_preview
 
 
-def preview_undo(call: Call, undo_id: str) -> Reply:
+def preview_undo(call: Call, undo_id: str, skip_conflicts: bool = False) -> Reply:
     record = call.ask(find_change(as_id(undo_id), locked=False))
     admission.act_for(call, record.agent_id if record else None, "change")
     assert record is not None
@@ -20,12 +20,13 @@ def preview_undo(call: Call, undo_id: str) -> Reply:
         return reply | {"state": "undone", "needs_approver": False, "preview": None}
     if batched.kind_of(call, record):
         return reply | {"state": "committed", "needs_approver": True, "preview": None}
-    undo = undo_of(call, record)
+    undo = undo_of(call, record, skip_conflicts)
     # Nothing is run for an undo that will wait, since its dry run may be one that is held back.
     waits = authority.needs_approver(call.agent, undo.needs)
     preview = None if waits else make_preview(undo)
     shown = previews.for_caller(call, preview.shown) if preview and not preview.needs.rules else None
-    return reply | {"state": "committed", "needs_approver": shown is None, "preview": shown}
+    state = "partly_undone" if record.partly_undone_at else "committed"
+    return reply | {"state": state, "needs_approver": shown is None, "preview": shown}
 
 
 def unlisted(call: Call, listing: Reply) -> list[Reply]:

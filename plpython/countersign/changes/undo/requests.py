@@ -3,8 +3,9 @@
 import contextlib
 import time
 import traceback
+from collections.abc import Iterator
 
-from countersign.calls import admission, failures, retries
+from countersign.calls import admission, budgets, failures, retries
 from countersign.calls.arguments import as_id
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
@@ -13,8 +14,9 @@ from countersign.calls.usage import Impact
 from countersign.changes.run import Run
 from countersign.changes.snapshots import ChangeRecord, find_change
 from countersign.changes.undo import batched
-from countersign.changes.undo.kind import TERMS, undo_of
+from countersign.changes.undo.kind import TERMS, NothingToRestore, undo_of
 from countersign.db.commands import Command, entry_point
+from countersign.db.errors import LockConflict
 from countersign.proposals import authority, commit
 from countersign.proposals.propose import propose_prepared
 
@@ -23,33 +25,54 @@ from countersign.proposals.propose import propose_prepared
 def changes_since(agent: str, since: str, caller: str) -> list[str] | None: ...
 
 
-def undo_write(call: Call, undo_id: str) -> Reply:
+@entry_point
+def cancel_other_undo(change: str, wanted: object, caller: str) -> None: ...
+
+
+def undo_write(call: Call, undo_id: str, skip_conflicts: bool = False) -> Reply:
     record = _find(call, undo_id)
     try:
         if kind := batched.kind_of(call, record):
-            return kind.undo_in_batches(call, record, False)
-        undo = undo_of(call, record)
-        if call.by_agent and authority.needs_approver(call.agent, undo.needs):
-            return propose_prepared(undo)
-        try:
-            return commit.commit(undo, TERMS, commit.Filing.NEVER, allow_bulk=True)
-        except authority.RulesTripped:  # Only the undo's own rows can show that it trips a rule.
-            return propose_prepared(undo)
-    except Refusal:
+            return kind.undo_in_batches(call, record, skip_conflicts)
+        undo = undo_of(call, record, skip_conflicts)
+        if not (call.by_agent and authority.needs_approver(call.agent, undo.needs)):
+            with contextlib.suppress(authority.RulesTripped):  # Only the undo's own rows can show that it trips a rule.
+                if skip_conflicts:
+                    budgets.spend_try(call, to_commit=False)
+                with _choosing_again():
+                    return commit.commit(undo, undo.choose_rows(), commit.Filing.NEVER, allow_bulk=True)
+        return propose_prepared(undo, cancel_other_undo(record.undo_id, undo.proposal.payload, call.caller))
+    except Refusal as refusal:
         # An undo that is repeated, or that loses a race with another, gets the reply of the one that happened.
         if call.worker.is_connected and (record := _find(call, undo_id)).undo_reply:
             already = {"already": {"by": record.undone_by, "at": record.undone_at}}
             return record.undo_reply | (already if record.undone_by != call.caller else {})
+        if isinstance(refusal, NothingToRestore) and record.partly_undone_at:
+            unchanged = {"undo_id": record.undo_id, "row_count": 0, "state": "partly_undone", "not_restored": []}
+            return unchanged | refusal.skipped
         raise
 
 
-def undo_since(call: Call, agent: str, since: str, dry_run: bool) -> Reply:
+@contextlib.contextmanager
+def _choosing_again() -> Iterator[None]:
+    """If a row is edited between a partial undo's choice and its commit, the call starts again as after a lock."""
+    try:
+        yield
+    except commit.PreviewOutdated as outdated:
+        raise LockConflict(str(outdated)) from None
+
+
+def undo_since(call: Call, agent: str, since: str, dry_run: bool, skip_conflicts: bool = False) -> Reply:
+    if dry_run and skip_conflicts:
+        raise Refusal(
+            "invalid_argument", "A dry run does not skip conflicts.", "Without skip_conflicts, it lists them."
+        )
     ids = call.ask(changes_since(agent, since, call.caller))
     if ids is None:
         raise Refusal(
             "not_found", f"You are not an approver for any agent named {agent}.", "agentctl status lists the agents."
         )
-    reply: Reply = {"dry_run": dry_run, "undone": [], "conflicts": [], "not_tried": []}
+    reply: Reply = {"dry_run": dry_run, "undone": [], "conflicts": [], "not_tried": [], "partly_undone": []}
     started, trial = time.monotonic(), None
     with contextlib.ExitStack() as stack:
         for undo_id in ids:
@@ -69,36 +92,43 @@ def undo_since(call: Call, agent: str, since: str, dry_run: bool) -> Reply:
             if dry_run and trial is None:
                 stack.enter_context(call.transaction())
                 trial = Run(call, recovery=Command("ROLLBACK TO change"))
-            error = _undo_one(call, record, trial)
-            reply["conflicts" if error else "undone"].append(line | ({"error": error} if error else {}))
-    call.usage.impact, call.usage.produced_id = Impact(sum(line["row_count"] for line in reply["undone"])), None
+            heading, more = _undo_one(call, record, trial, skip_conflicts)
+            reply[heading].append(line | more)
+    restored = sum(line["row_count"] for line in reply["undone"] + reply["partly_undone"])
+    call.usage.impact, call.usage.produced_id = Impact(restored), None
     return reply
 
 
-def _undo_one(call: Call, record: ChangeRecord, trial: Run | None) -> Reply | None:
-    """Gives the error, if any. A dry run's transaction stays usable."""
+def _undo_one(call: Call, record: ChangeRecord, trial: Run | None, skip_conflicts: bool) -> tuple[str, Reply]:
+    """Gives the list that the change belongs in, and what to say of it there. A dry run's transaction stays usable."""
     try:
         if trial:
             # Not by the commit protocol, which locks the standing: the kill switch would wait for the whole dry run.
             call.worker.send(Command("SAVEPOINT change"))
-            call.worker.send(*undo_of(call, record).apply(TERMS, trial).records)
+            result = undo_of(call, record).apply(TERMS, trial)
+            call.worker.send(*result.records)
+            reply = result.reply
         else:
             call.held_seconds = 0  # each change has write_seconds to itself
-            retries.until_unlocked(call, lambda: _commit_one(call, record))
+            reply = retries.until_unlocked(call, lambda: _commit_one(call, record, skip_conflicts))
     except Exception as failure:
         error = _recover(call, record.undo_id, failure, trial)
         # Someone else may have undone it meanwhile.
         with contextlib.suppress(Exception):
             if _find(call, record.undo_id).undo_reply:
-                return None
-        return error
-    return None
+                return "undone", {}
+        return "conflicts", {"error": error}
+    told = ("row_count", "skipped", "skipped_count") if reply["state"] == "partly_undone" else ("row_count",)
+    return reply["state"], {name: reply[name] for name in told}
 
 
-def _commit_one(call: Call, record: ChangeRecord) -> None:
-    with call.transaction():
-        commit.carry_out(undo_of(call, record), TERMS, commit.Filing.NEVER, allow_bulk=True)
+def _commit_one(call: Call, record: ChangeRecord, skip_conflicts: bool) -> Reply:
+    undo = undo_of(call, record, skip_conflicts)
+    terms = undo.choose_rows()
+    with _choosing_again(), call.transaction():
+        reply = commit.carry_out(undo, terms, commit.Filing.NEVER, allow_bulk=True)
         call.worker.commit()
+    return reply
 
 
 def _recover(call: Call, undo_id: str, failure: Exception, trial: Run | None) -> Reply:

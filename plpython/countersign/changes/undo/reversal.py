@@ -14,7 +14,7 @@ from countersign.changes.run import Run
 from countersign.changes.snapshots import Change, Snapshot, not_undoable
 from countersign.changes.undo import conflicts, drift, inverse
 from countersign.changes.undo.matching import Matcher
-from countersign.changes.undo.tracking import Residue, Tracked
+from countersign.changes.undo.tracking import Obstacle, Residue, Tracked
 from countersign.db.errors import ServerError
 
 _CORRECTIONS = 3
@@ -32,9 +32,14 @@ class Reversal:
         self.effects: list[Effect] = []
         self.tracked: list[Tracked] = []
         self.not_restored: list[str] = []
+        self.row_by_row = True  # whether to try that when rows collide, which is slow
         self._rehearsal = residue is None
         self._matcher = Matcher(run, change, self.residue, self._rehearsal)
         self._filtered = {s.relation for s in change.snapshots if s.origin != "trigger"} if within_filters else set()
+
+    @property
+    def blamed(self) -> dict[int, Obstacle]:
+        return self._matcher.blamed
 
     def perform(self) -> None:
         self.run.make_room(len(self.change.snapshots))
@@ -82,7 +87,7 @@ class Reversal:
             if moves:
                 self._apply(moves)
         except _Collision as collision:
-            if len(moves) == 1:
+            if len(moves) == 1 or not self.row_by_row:
                 raise conflicts.violation(self.run, list(moves), collision.error) from None
             # Values that shifted along a unique index can go back only in the reverse of their order.
             self.run.take_back()
@@ -121,7 +126,7 @@ class Reversal:
                 raise conflicts.violation(self.run, rows, error) from None
             if error.state == "CS001":
                 reason = "other rows now depend on it"
-                raise conflicts.refusal([conflicts.of_row(self.run, row, reason) for row in rows]) from None
+                raise conflicts.refusal([conflicts.of_row(self.run, row.snapshot, reason) for row in rows]) from None
             raise
         self.effects.append(effect)
         return effect
@@ -153,7 +158,7 @@ class Reversal:
         undone, lost = uncaptured(self.effects), set()
         for table in sorted({*undone, *self.change.uncaptured}):
             did, back = Counter(self.change.uncaptured.get(table, {})), undone[table]
-            if did["delete"] > back["insert"]:
+            if did["delete"] > back["insert"] and self.change.is_whole:
                 raise not_undoable(f"A trigger deletes rows of {table}, and none brings them back.")
             if back["delete"] - back["insert"] > max(0, did["insert"] - did["delete"]):
                 raise conflicts.refusal([conflicts.of_stranger(table)])

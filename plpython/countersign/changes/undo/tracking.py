@@ -4,11 +4,21 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import msgspec
+
 from countersign.changes.rows import Delta, Row, Values
 from countersign.changes.snapshots import Snapshot
 from countersign.db.model import Table
 
 Stamped = tuple[str, tuple[str | None, ...], str, str | None, str | None]  # table, key, column, was, is
+
+
+class Obstacle(msgspec.Struct, frozen=True):
+    """Why a row does not go back."""
+
+    reason: str
+    columns: list[str] = []
+    is_own: bool = True  # false if the trouble is another row's
 
 
 @dataclass(eq=False)

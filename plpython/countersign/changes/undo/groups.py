@@ -1,0 +1,164 @@
+"""For a partial undo: which rows of a change belong together, and so go back together or stay together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from countersign.changes import counters
+from countersign.changes.rows import Values
+from countersign.changes.run import Run
+from countersign.changes.snapshots import Change, Snapshot
+from countersign.db.commands import entry_point
+from countersign.db.model import Table
+
+Group = frozenset[int]  # the positions of its snapshots
+Link = tuple[int, int]
+
+
+@entry_point
+def unique_columns(relation: int) -> list[list[str]]: ...
+
+
+@dataclass
+class Groups:
+    groups: list[Group]
+    # Rows in which a trigger keeps a count or a sum, each with the groups that may have moved it. Were it part of
+    # them, one edited comment would hold back all the comments on its post.
+    tallies: dict[int, set[Group]]
+    additions: set[int]  # rows that a trigger added, such as lines of history, and that no foreign key ties to a group
+
+    def positions(self, going: Iterable[Group]) -> set[int]:
+        """A tally is checked and corrected only with the last of its groups. Until then the triggers move it."""
+        groups = set(going)
+        return self.additions.union(*groups, (tally for tally, causes in self.tallies.items() if causes <= groups))
+
+
+def of(run: Run, change: Change, indivisible: bool) -> Groups:
+    snapshots = {snapshot.position: snapshot for snapshot in change.snapshots}
+    if indivisible:
+        return Groups([frozenset(snapshots)], {}, set())
+    tables = {oid: table for oid in {s.relation for s in change.snapshots} if (table := run.table(oid))}
+    unique = {oid: run.call.ask(unique_columns(oid)) for oid in tables}
+    links = list(_same_values(change.snapshots, tables, unique))
+    repeated = {position for link in links for position in link}
+    by_triggers = {position for position, snapshot in snapshots.items() if snapshot.origin == "trigger"}
+    tallies = {p for p in by_triggers - repeated if _is_tally(snapshots[p], tables[snapshots[p].relation], change)}
+
+    causes: dict[int, set[int]] = defaultdict(set)
+    for child, parent, is_structural in _references(change.snapshots, tables):
+        for row, other in ((child, parent), (parent, child)):
+            if row in by_triggers and other not in by_triggers:
+                causes[row].add(other)
+        if is_structural and tallies.isdisjoint((child, parent)):
+            links.append((child, parent))
+    additions = {p for p in by_triggers - causes.keys() if snapshots[p].old_values is None}
+    additions -= {position for link in links for position in link}
+
+    # Nothing records for which row a trigger wrote. Without a foreign key, it may have been any of its statement's.
+    own: dict[int, list[int]] = defaultdict(list)
+    for position in snapshots.keys() - by_triggers:
+        own[snapshots[position].statement].append(position)
+    entangled = set()
+    for position in by_triggers - additions:
+        statement = snapshots[position].statement
+        if position in tallies and (position in causes or own[statement]):
+            continue
+        tallies.discard(position)
+        links += [(position, other) for other in causes.get(position) or own[statement][:1]]
+        if position not in causes:
+            entangled.add(statement)
+    links += [(own[statement][0], other) for statement in entangled for other in own[statement]]
+
+    group_of = _joined(snapshots.keys() - tallies - additions, links)
+    of_statement = {statement: {group_of[position] for position in rows} for statement, rows in own.items()}
+    return Groups(
+        sorted(set(group_of.values()), key=min),
+        {p: {group_of[cause] for cause in causes[p]} or of_statement[snapshots[p].statement] for p in tallies},
+        additions,
+    )
+
+
+def _sides(snapshot: Snapshot) -> list[Values]:
+    return [values for values in (snapshot.old_values, snapshot.new_values) if values]
+
+
+def _cells(snapshot: Snapshot, columns: Iterable[str]) -> set[tuple[str | None, ...]]:
+    """Before and after, where none of them is NULL."""
+    return {cells for values in _sides(snapshot) if None not in (cells := tuple(map(values.get, columns)))}
+
+
+def _alters(snapshot: Snapshot, columns: list[str]) -> bool:
+    old, new = snapshot.old_values, snapshot.new_values
+    return not (old and new) or any(old.get(name) != new.get(name) for name in columns)
+
+
+def _same_values(
+    snapshots: list[Snapshot], tables: dict[int, Table], unique: dict[int, list[list[str]]]
+) -> Iterator[Link]:
+    """The same row in several statements, and rows of which one took over a unique value from the other."""
+    first: dict[Any, int] = {}
+    left: dict[Any, list[int]] = defaultdict(list)
+    for snapshot in snapshots:
+        table, position = tables[snapshot.relation], snapshot.position
+        for columns in unique[table.oid]:
+            if columns == table.key or _alters(snapshot, columns):
+                for cells in _cells(snapshot, columns):
+                    if (other := first.setdefault((table.oid, *columns, cells), position)) != position:
+                        yield other, position
+        if not table.key:
+            # Of identical rows, each is followed by at most one.
+            old, new = ((table.oid, *sorted((v or {}).items())) for v in (snapshot.old_values, snapshot.new_values))
+            if snapshot.old_values and left[old]:
+                yield left[old].pop(), position
+            left[new].append(position)
+
+
+def _references(snapshots: list[Snapshot], tables: dict[int, Table]) -> Iterator[tuple[int, int, bool]]:
+    """Each child and parent, and whether the change made, broke or moved that tie. Two plain edits are independent."""
+    by_table: dict[int, list[Snapshot]] = defaultdict(list)
+    for snapshot in snapshots:
+        by_table[tables[snapshot.relation].root].append(snapshot)
+    for table in tables.values():
+        for key in table.foreign_keys:
+            parents = defaultdict(list)
+            for parent in by_table[key.parent]:
+                for cells in _cells(parent, key.parent_columns):
+                    parents[_comparable(cells)].append(parent)
+            for child in (child for child in by_table[table.root] if child.relation == table.oid):
+                for parent in (
+                    parent for cells in _cells(child, key.columns) for parent in parents[_comparable(cells)]
+                ):
+                    is_structural = _alters(child, key.columns) or _alters(parent, key.parent_columns)
+                    yield child.position, parent.position, is_structural
+
+
+def _comparable(cells: tuple[str | None, ...]) -> tuple[str, ...]:
+    """A foreign key may find 1.0 equal to 1, and as citext A to a. To join two rows too many is harmless."""
+    numbers = (counters.difference("0", cell) for cell in cells)
+    return tuple(
+        str(cell).casefold().rstrip() if number is None else counters.plain(number)
+        for cell, number in zip(cells, numbers, strict=True)
+    )
+
+
+def _is_tally(snapshot: Snapshot, table: Table, change: Change) -> bool:
+    old, new = snapshot.old_values, snapshot.new_values
+    if not (old and new and table.key):
+        return False
+    stamps = change.stamps[table.oid] | {column.name for column in table.columns if column.generated}
+    altered = [name for name in old if old[name] != new[name] and name not in stamps and name in table.by_name]
+    numbers = {name for name in altered if counters.difference(old[name], new[name]) is not None} - set(table.key)
+    # It may note the time as well.
+    return all(name in numbers or (numbers and table.by_name[name].temporal) for name in altered)
+
+
+def _joined(positions: set[int], links: list[Link]) -> dict[int, Group]:
+    members = {position: [position] for position in positions}
+    for link in links:
+        small, large = sorted((members[position] for position in link), key=len)
+        if small is not large:
+            large += small
+            members |= dict.fromkeys(small, large)
+    groups = {rows[0]: frozenset(rows) for position, rows in members.items() if position == rows[0]}
+    return {position: groups[rows[0]] for position, rows in members.items()}
