@@ -1,6 +1,7 @@
 """The dry run of a row change: runs the statements twice, rehearses their undo, and rolls all of it back.
 
 What differs between the two runs is either filled at confirm (compare.py), or makes the proposal not repeatable.
+A plain change (plain.py) is run only once.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import by_key, compare, counters, measuring, sequences, showing, snapshots
+from countersign.changes import by_key, compare, counters, measuring, plain, sequences, showing, snapshots
 from countersign.changes.action import action_of
 from countersign.changes.ledger import why_irreversible
 from countersign.changes.perform import Outcome, perform
@@ -45,10 +46,18 @@ def preview(call: Call, statements: list[Statement], clock: str, expected_rows: 
 def agree(call: Call, statements: list[Statement], first: Outcome | None = None) -> tuple[Outcome, Terms]:
     """What the statements do, and what a commit of them is held to. `first` is a run that has been made already."""
     # Each run has a transaction of its own, so that now() differs between them as it will at the commit.
+    memory = 0
     if first is None:
         with call.transaction():
-            first = perform(Run(call), statements)
-    second, agreed = _run_again(call, first, hold_rows=False)
+            first = perform(run := Run(call), statements)
+            memory = run.used.memory
+    agreed: _Agreement | None
+    if plain.is_plain(call, first):
+        compare.mask(first, {})
+        terms = Terms(compare.fingerprint(first), {"possible": True, "not_restored": []}, frees_clocks=True)
+        second, agreed = first, _Agreement(terms, memory)
+    else:
+        second, agreed = _run_again(call, first, hold_rows=False)
     if agreed is None:
         # Someone else's commit between two runs looks like randomness, so a difference gets one more try.
         first, (second, agreed) = second, _run_again(call, second, hold_rows=_old_rows(first) != _old_rows(second))
