@@ -13,6 +13,13 @@ from agentctl.extras import needing
 from agentctl.options import dsn_option, json_option, resolve_dsn, service_option
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_ask_option = click.option(
+    "--ask/--no-ask",
+    default=True,
+    envvar="COUNTERSIGN_ASK",
+    show_envvar=True,
+    help="Whether an MCP client that can ask its user is made to, before a confirm or an undo.",
+)
 
 
 def _listening(port: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -35,7 +42,10 @@ def _listening(port: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 @click.option("--http", is_flag=True, help="Serve streamable HTTP at /mcp. Each client sends its agent's key.")
 @service_option
 @_listening(8765)
-def mcp(dsn: str | None, http: bool, service_url: str | None, host: str, port: int, public_url: str | None) -> None:
+@_ask_option
+def mcp(
+    dsn: str | None, http: bool, ask: bool, service_url: str | None, host: str, port: int, public_url: str | None
+) -> None:
     """Serve an agent's tools to an MCP client.
 
     On stdio, the DSN is the agent's URL. With --http it only names the server and the database.
@@ -47,7 +57,7 @@ def mcp(dsn: str | None, http: bool, service_url: str | None, host: str, port: i
         from agentctl.mcp import stdio
         from agentctl.mcp.http import Gateway
     if http:
-        gateway, site = Gateway(resolve_dsn(dsn), service_url), serving.listen(host, port, public_url)
+        gateway, site = Gateway(resolve_dsn(dsn), service_url, ask), serving.listen(host, port, public_url)
         output.say(f"MCP is served at {site.url}/mcp")
         serving.server(gateway, site).run([site.listener])
         return
@@ -56,7 +66,7 @@ def mcp(dsn: str | None, http: bool, service_url: str | None, host: str, port: i
         raise click.UsageError("--host, --port and --public-url go with --http.")
     # psycopg can't use the loop that Windows has by default.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(stdio.serve(resolve_dsn(dsn), service_url))
+        runner.run(stdio.serve(resolve_dsn(dsn), service_url, ask))
 
 
 @click.command()
@@ -94,6 +104,7 @@ def web(dsn: str | None, service_url: str | None, host: str, port: int, public_u
     show_default=True,
     help="With the in-database install: how many all callers may hold together. Each takes two slots.",
 )
+@_ask_option
 @dispatcher.job_options
 @json_option
 def serve(
@@ -105,6 +116,7 @@ def serve(
     tls_key: Path | None,
     announce: bool,
     connections: int,
+    ask: bool,
     smtp_url: str | None,
     sms_url: str | None,
     sms_from: str | None,
@@ -126,4 +138,4 @@ def serve(
     site = serving.listen(host, port, public_url, serving.Certificate(tls_cert, tls_key) if tls_cert else None)
     log = functools.partial(dispatcher.print_event, as_json)
     with site.listener:
-        running.run(running.Settings(resolve_dsn(dsn), site, outlets, interval, connections, announce, log))
+        running.run(running.Settings(resolve_dsn(dsn), site, outlets, interval, connections, announce, ask, log))

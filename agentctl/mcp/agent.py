@@ -1,5 +1,6 @@
 """Turns a call by name into a call of the engine, as one login. Even a failure comes back as a JSON reply."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import msgspec
 
 from agentctl.database import Problem, Record, exact_loads
-from agentctl.mcp.lines import Line
+from agentctl.mcp import arguments
+from agentctl.mcp.lines import UNKNOWN, Line
 from agentctl.mcp.pool import Unreachable
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
@@ -55,6 +57,7 @@ class Agent:
         started = time.perf_counter()
         try:
             tool = listing or await self._listing(name)
+            given = arguments.as_declared(tool, given)
             if tool.get("report"):
                 name, tool, given = "run_report", _LISTINGS["run_report"], {"name": name, "arguments": dict(given)}
             reply = await self.line.call(tool, given)
@@ -72,5 +75,7 @@ class Agent:
             listed = [tool["name"] for tool in (await self.list_tools()).get("tools", [])]
             if name not in listed:
                 hint = did_you_mean(name[:100], listed) + "list_tools shows what you may use."
+                with contextlib.suppress(Refusal):
+                    await self.line.call(UNKNOWN, {})
                 raise Refusal("not_found", f"You have no tool named {name[:100]}.", hint)
         return self._known[name]

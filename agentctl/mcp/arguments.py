@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -11,6 +12,8 @@ from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
 
 _INTEGER = re.compile(r"-?[0-9]+")
+_WHOLE = re.compile(r"(-?[0-9]{1,30})(?:\.0*)?")
+_EXACT = msgspec.json.Decoder(float_hook=Decimal)
 _SHAPES = {
     "string": "a string",
     "integer": "a whole number",
@@ -18,6 +21,37 @@ _SHAPES = {
     "object": "an object",
     "array": "an array of strings",
 }
+
+
+def as_declared(tool: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Clients and models often send a value as a string, or a whole number as 1.0. That is put right where it can mean
+    only one thing. All else is left as it is, to be refused.
+    """
+    properties = tool["input_schema"]["properties"]
+    return {name: _meant(properties.get(name, {}).get("type"), value) for name, value in given.items()}
+
+
+def _meant(declared: object, value: Any) -> Any:
+    if declared not in ("integer", "boolean", "array", "object") or not isinstance(value, str | float | msgspec.Raw):
+        return value
+    if isinstance(value, float):
+        # Beyond 2**53 the digits that were sent have been lost.
+        return int(value) if declared == "integer" and value.is_integer() and abs(value) < 2**53 else value
+    text = (value if isinstance(value, str) else bytes(value).decode()).strip()
+    if text == "null":
+        return None
+    if declared == "boolean":
+        return {"true": True, "false": False}.get(text.lower(), value)
+    if declared == "integer":
+        return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else value
+    try:
+        # An object is passed on as it was written, and a fraction in an array as a Decimal, so that no digit is lost.
+        parsed = _EXACT.decode(text)
+    except (ValueError, RecursionError):
+        return value
+    if declared == "object":
+        return msgspec.Raw(text) if isinstance(parsed, dict) else value
+    return parsed if isinstance(parsed, list) else value
 
 
 def bind(tool: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

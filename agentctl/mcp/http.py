@@ -1,12 +1,15 @@
 """MCP over HTTP, for any number of agents. The bearer token is an agent's key, which PostgreSQL checks."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.transport_security import TransportSecuritySettings
 from psycopg.conninfo import conninfo_to_dict
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from agentctl import serving
@@ -15,6 +18,7 @@ from agentctl.access.callers import Callers
 from agentctl.access.passwords import Outage, Passwords
 from agentctl.database import Problem
 from agentctl.mcp.agent import Agent
+from agentctl.mcp.announcing import SESSION_HEADER, Announcer
 from agentctl.mcp.pool import Unreachable
 from agentctl.mcp.server import Context, build
 from agentctl.service.in_database import InDatabase
@@ -23,9 +27,9 @@ from agentctl.service.in_database import InDatabase
 class Gate:
     """An ASGI application that lets no request reach the SDK without a key."""
 
-    def __init__(self, known: Callers, default_login: str = "") -> None:
-        self._callers, self._default_login = known, default_login
-        self._app = build(_agent_of).streamable_http_app(
+    def __init__(self, known: Callers, default_login: str = "", asks: bool = True) -> None:
+        self._callers, self._default_login, self._announcer = known, default_login, Announcer()
+        self._app = build(_agent_of, self._announcer, asks).streamable_http_app(
             # serving.SameSite has checked Host and Origin, before a key was tried.
             transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
             max_request_body_size=serving.BODY_BYTES,
@@ -49,15 +53,28 @@ class Gate:
         scope["agent"] = caller.agent
         # With this, the SDK refuses an MCP session's id from any login but the one that opened it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.identity.role, scopes=[]))
-        await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        async with contextlib.AsyncExitStack() as stack:
+            if scope["method"] == "GET" or headers.get("mcp-method") == "subscriptions/listen":
+                stack.callback(asyncio.create_task(_keep_known(caller)).cancel)
+            if scope["method"] == "GET" and (session_id := headers.get(SESSION_HEADER)):
+                await stack.enter_async_context(self._announcer.telling_session(caller.agent, session_id))
+            await self._app(scope, receive, send)
 
 
 class Gateway(Gate):
     """For `agentctl mcp --http`, which serves nothing else."""
 
-    def __init__(self, dsn: str, service_url: str | None = None) -> None:
+    def __init__(self, dsn: str, service_url: str | None = None, asks: bool = True) -> None:
         known = Callers(Passwords(dsn), InDatabase(dsn, service_url=service_url))
-        super().__init__(known, str(conninfo_to_dict(dsn).get("user") or ""))
+        super().__init__(known, str(conninfo_to_dict(dsn).get("user") or ""), asks)
+
+
+async def _keep_known(caller: callers.Caller) -> None:
+    """A caller that listens has not gone quiet. If it were forgotten, nobody would close the line that is watched."""
+    while True:
+        await asyncio.sleep(callers.IDLE_SECONDS / 2)
+        caller.used = time.monotonic()
 
 
 async def _introduce(caller: callers.Caller) -> None:

@@ -16,6 +16,7 @@ from agentctl.mcp import arguments
 from agentctl.mcp.pool import CONCURRENT_CALLS, Pool, Room, Unreachable
 from agentctl.service import client
 from agentctl.service.client import Client, NotSent, Unanswered
+from countersign.calls import identity
 from countersign.calls.refusals import Refusal
 
 # The application's function for replies to messages. It is no tool of an agent's, but travels as one.
@@ -29,6 +30,8 @@ INBOUND: Record = {
         "required": ["sender", "text"],
     },
 }
+# Is called in place of a tool that does not exist, so that the engine logs the attempt.
+UNKNOWN: Record = identity.UNKNOWN.listing()
 
 
 class Line(Protocol):
@@ -40,13 +43,16 @@ class Line(Protocol):
 
     async def close(self) -> None: ...
 
+    async def tools_version(self) -> bytes | None:
+        """Changes whenever the caller's tools may have. None if it is a bad moment to ask. Leaves no usage row."""
+
 
 class OwnLine:
     def __init__(
         self, dsn: str, service_url: str | None, needs_password: bool = False, room: Room | None = None
     ) -> None:
         self._dsn, self._service_url, self._pool = dsn, service_url, Pool(dsn, needs_password, room=room)
-        self._line: Line | None = None
+        self._line: _SqlLine | _ServiceLine | None = None
         self._finding = asyncio.Lock()
 
     async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
@@ -65,8 +71,14 @@ class OwnLine:
     async def close(self) -> None:
         if self._line:
             await self._line.close()
+        await self._pool.close()
 
-    async def _find(self) -> Line:
+    async def tools_version(self) -> bytes | None:
+        if not self._pool.is_at_leisure:
+            return None
+        return await self._pool.fetch(b"SELECT countersign.tools_version(session_user)", ())
+
+    async def _find(self) -> "_SqlLine | _ServiceLine":
         async with self._finding:
             if self._line is None:
                 service = await asyncio.to_thread(self._locate)
@@ -88,7 +100,20 @@ class _SqlLine:
         self._pool = pool
 
     async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
-        values = arguments.bind(tool, given)
+        if tool is UNKNOWN:
+            return await self._log_bad_call(tool)
+        try:
+            return await self._send(tool, arguments.bind(tool, given))
+        except Refusal as refusal:
+            if refusal.code == "invalid_argument" and tool is not INBOUND:
+                await self._log_bad_call(tool)
+            raise
+
+    async def _log_bad_call(self, tool: Record) -> bytes:
+        """For a call that can't be put to an SQL function. As with any other, it has no answer unless it is logged."""
+        return await self._send({"name": "log_bad_call"}, {"tool": tool["name"]})
+
+    async def _send(self, tool: Record, values: dict[str, Any]) -> bytes:
         try:
             return await self._pool.fetch(_query(tool["name"], tuple(values)), tuple(values.values()))
         except psycopg.errors.InsufficientPrivilege:

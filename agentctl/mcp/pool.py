@@ -103,6 +103,11 @@ class Pool:
         assert cursor.pgresult is not None
         return cursor.pgresult.get_value(0, 0) or b""
 
+    @property
+    def is_at_leisure(self) -> bool:
+        """Whether a query now would neither wait for a call nor take another caller's connection."""
+        return not self._busy and bool(self._idle or self._room.free)
+
     async def check(self) -> None:
         """Raises unless PostgreSQL still accepts this login. It asks, since a session that has been told to end may
         not have done so yet. While calls are running it does not wait for them: they find out for themselves.
@@ -160,7 +165,11 @@ class Pool:
         await self._room.take()
         try:
             connection = await Connection.connect(
-                self._dsn, autocommit=True, client_encoding="UTF8", fallback_application_name="agentctl mcp"
+                self._dsn,
+                autocommit=True,
+                prepare_threshold=None,  # A pooler may hand each query to another session.
+                client_encoding="UTF8",
+                fallback_application_name="agentctl mcp",
             )
         except BaseException as error:
             self._room.give_back()

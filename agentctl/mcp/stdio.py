@@ -12,13 +12,14 @@ from mcp.server.stdio import stdio_server
 
 from agentctl.database import Problem
 from agentctl.mcp.agent import Agent
+from agentctl.mcp.announcing import Announcer
 from agentctl.mcp.lines import OwnLine
 from agentctl.mcp.pool import Unreachable
 from agentctl.mcp.server import build
 from agentctl.mcp.shortcut import Shortcut
 
 
-async def serve(dsn: str, service_url: str | None = None) -> None:
+async def serve(dsn: str, service_url: str | None = None, asks: bool = True) -> None:
     agent = Agent(OwnLine(dsn, service_url))
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(agent.line.close)
@@ -26,7 +27,9 @@ async def serve(dsn: str, service_url: str | None = None) -> None:
             await agent.introduce()
         except Unreachable as error:
             raise Problem(str(error), error.hint or "Give the agent's URL as --dsn or $DATABASE_URL.") from None
-        server = build(lambda context: agent)
+        announcer = Announcer()
+        await stack.enter_async_context(announcer.telling_session(agent, None))
+        server = build(lambda context: agent, announcer, asks)
         pipes: Any = None
         if _has_pipes():
             reader, writer = await _open_pipes()

@@ -29,10 +29,10 @@ from agentctl.web.sessions import Sessions
 _HEALTH_SECONDS = 1
 
 
-def build(install: InDatabase | InProcess, passwords: Passwords, site: Site) -> Starlette:
+def build(install: InDatabase | InProcess, passwords: Passwords, site: Site, asks: bool = True) -> Starlette:
     figures = metrics.Metrics(passwords, install.count_waiting)
     known = Callers(passwords, install, figures.observe)
-    gateway = Gate(known)
+    gateway = Gate(known, asks=asks)
     sessions = Sessions(passwords, tools=functools.partial(_observed_tools, install, figures))
 
     @contextlib.asynccontextmanager

@@ -47,7 +47,7 @@ class InProcess:
         return version, (time.monotonic() + hash(login) % RECHECK_SECONDS) // RECHECK_SECONDS
 
     def line(self, role: str, dsn: str) -> Line:
-        return _EngineLine(self._service, self._threads, role)
+        return _EngineLine(self._service, self._threads, self._own, role)
 
     def tools(self, role: str, connection: Connection) -> Tools:
         def call(tool: str, given: Mapping[str, Any]) -> bytes:
@@ -75,8 +75,8 @@ class InProcess:
 
 
 class _EngineLine:
-    def __init__(self, service: "Service", threads: ThreadPoolExecutor, role: str) -> None:
-        self._service, self._threads, self._role = service, threads, role
+    def __init__(self, service: "Service", threads: ThreadPoolExecutor, own: Pool, role: str) -> None:
+        self._service, self._threads, self._own, self._role = service, threads, own, role
         self._turns = asyncio.Semaphore(CONCURRENT_CALLS)  # so that one caller can't take every thread
 
     async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
@@ -99,6 +99,9 @@ class _EngineLine:
 
     async def close(self) -> None:
         """It holds nothing."""
+
+    async def tools_version(self) -> bytes | None:
+        return await self._own.fetch(b"SELECT countersign.tools_version($1)", [self._role])
 
 
 def _call(service: "Service", role: str, tool: str, given: Mapping[str, Any], gone: threading.Event) -> bytes:

@@ -34,6 +34,7 @@ class Settings:
     interval: float
     connections: int
     announces: bool
+    asks: bool
     log: Log
 
 
@@ -55,7 +56,7 @@ def run(settings: Settings) -> None:
         else:
             install, passwords = InDatabase(dsn, settings.connections), Passwords(server_only)
             loop = _loop_in_sql(settings, stack) if own else None
-        server = serving.server(app.build(install, passwords, site), site, app.paths_for_any_host(site))
+        server = serving.server(app.build(install, passwords, site, settings.asks), site, app.paths_for_any_host(site))
         log("serving", {"url": site.url, "install": "service" if service else "in the database"})
         if loop:
             # A server that ran on without its jobs would go unnoticed.

@@ -1,5 +1,6 @@
 """Through a pooler, and with no connection slot left."""
 
+import asyncio
 import contextlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from agentctl import database
+from agentctl.mcp.agent import Agent
+from agentctl.mcp.lines import OwnLine
 from devtools.pooler import pgbouncer
 from tests.acceptance.programs import missing
 from tests.harness import EVERYTHING, Session, ok, refused, wait_until
@@ -79,3 +83,16 @@ def test_with_no_slot_left_callers_get_unavailable_and_service_returns(db):
         for connection in crowd:
             connection.close()
     wait_until(lambda: bot.run_sql("SELECT 1")["ok"])
+
+
+def test_mcp_servers_and_commands_share_a_pool(db, pooled):
+    async def work():
+        agents = [Agent(OwnLine(pooled["bot"], None)) for _ in range(3)]
+        replies = [await agent.ask("run_sql", sql="SELECT 1") for _ in range(8) for agent in agents]
+        for agent in agents:
+            await agent.line.close()
+        return replies
+
+    assert [ok(reply)["rows"] for reply in asyncio.run(work())] == [[[1]]] * 24
+    with database.connect(pooled["bot"]) as one, database.connect(pooled["bot"]) as another:
+        assert all(database.call(each, "whoami")["ok"] for _ in range(8) for each in (one, another))

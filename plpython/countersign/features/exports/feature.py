@@ -1,6 +1,6 @@
 """Declares exports to the registry."""
 
-from countersign.calls.tools import AGENTS, EVERYONE, Access, Argument, Tool
+from countersign.calls.tools import EVERYONE, Access, Argument, Tool
 from countersign.features.exports import policy, saving
 from countersign.features.feature import Feature
 from countersign.policy.limits import Limit
@@ -10,7 +10,7 @@ _EXPORT_ID = Argument("export_id", "The id that export_csv returned.")
 _TOOLS = [
     Tool(
         saving.export_csv,
-        AGENTS,
+        Access(effect="records"),
         "Save all the rows of one SELECT as a CSV file, and get a link for your person to download it. "
         "A result past export_rows is refused.",
         "`export_id`, `row_count`, `columns`, `bytes`, `expires_at`, `link`",
@@ -25,7 +25,7 @@ _TOOLS = [
     ),
     Tool(
         saving.revoke_export,
-        Access(approvers=True, effect="records"),
+        Access(approvers=True, effect="destroys"),
         "Erase an export, so that its link stops working.",
         "`state`",
         (_EXPORT_ID,),

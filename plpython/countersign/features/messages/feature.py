@@ -28,7 +28,7 @@ _TOOLS = [
     ),
     Tool(
         drafts.confirm_send,
-        Access(effect="destroys", switch="messages", option="messages"),
+        Access(effect="destroys", switch="messages", option="messages", open_world=True),
         "Release a draft exactly as it is. It can't be undone, so show your person the text and get their yes first.",
         "`message_id`, `state`, `sandbox`, `held_until`, `next`",
         (_MESSAGE_ID,),
@@ -49,7 +49,7 @@ _TOOLS = [
     ),
     Tool(
         tracking.cancel_message,
-        Access(approvers=True, effect="records", option="messages"),
+        Access(approvers=True, effect="destroys", option="messages"),
         "Withdraw a draft, or a released message that has not left yet. For a mailing, all that have not left.",
         "as `check_message`; for a mailing, as `show_mailing`",
         (Argument("message_id", "The id that draft_message returned, or a mailing's pending_id."),),

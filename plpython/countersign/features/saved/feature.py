@@ -14,7 +14,7 @@ _QUERY = "`name`, `kind`, `state`, `working_version`, `published_version`, `next
 _TOOLS = [
     Tool(
         drafts.save_query,
-        Access(effect="records", option=_OPTION),
+        Access(effect="destroys", option=_OPTION),
         "Save a SELECT under a name, as a draft. It is checked against your scope. Saving again replaces the draft "
         "and leaves the published version as it is.",
         f"{_QUERY}, `columns`, `next`",
