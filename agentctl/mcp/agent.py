@@ -1,5 +1,6 @@
 """Turns a call by name into a call of the engine, as one login. Even a failure comes back as a JSON reply."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping
@@ -13,10 +14,13 @@ from agentctl.mcp.lines import UNKNOWN, Line
 from agentctl.mcp.pool import Unreachable
 from countersign.calls.refusals import Refusal
 from countersign.db.names import did_you_mean
+from countersign.policy import limits
+from countersign.proposals.looking import is_unsettled
 from countersign.registry import REGISTRY
 
 Observer = Callable[[str, bytes, float], None]  # is told each call's tool, reply and seconds
 _LISTINGS = {name: tool.listing() for name, tool in REGISTRY.tools.items()}
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 1.0  # each look is a call, with its usage row
 _NOT_AN_AGENT = "Use the URL that agentctl key create printed. Any other login would give a model that role's rights."
 
 
@@ -60,7 +64,7 @@ class Agent:
             given = arguments.as_declared(tool, given)
             if tool.get("report"):
                 name, tool, given = "run_report", _LISTINGS["run_report"], {"name": name, "arguments": dict(given)}
-            reply = await self.line.call(tool, given)
+            reply = await (self._wait(tool, given) if name == "check_proposal" else self.line.call(tool, given))
         except Unreachable as error:
             hint = error.hint or "Try again shortly, or tell your person."
             reply = msgspec.json.encode(Refusal("unavailable", f"Nothing was sent: {error}", hint).reply())
@@ -68,6 +72,20 @@ class Agent:
             reply = msgspec.json.encode(refusal.reply())
         if self._observe:
             self._observe(name, reply, time.perf_counter() - started)
+        return reply
+
+    async def _wait(self, tool: Record, given: Mapping[str, Any]) -> bytes:
+        """Waits here and not in the database, where the calling statement would keep a snapshot and a connection."""
+        seconds = given.get("wait_seconds")
+        if type(seconds) is not int or seconds <= 0:
+            return await self.line.call(tool, given)
+        deadline, pause = time.monotonic() + min(seconds, limits.WAIT_SECONDS), _FIRST_PAUSE_SECONDS
+        at_once = {name: value for name, value in given.items() if name != "wait_seconds"}
+        first = reply = await self.line.call(tool, at_once)
+        while is_unsettled(exact_loads(first), exact_loads(reply)) and (left := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            reply = await self.line.call(tool, at_once)
         return reply
 
     async def _listing(self, name: str) -> Record:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.clients.drivers import ITEMS, REPRICE, connect, over_http, over_stdio, price, token
-from tests.harness import ok, refused
+from tests.harness import in_background, ok, refused, wait_until
 from tests.integration.saved.support import publish
 
 EVERY_FEATURE = 'saved_queries = ["report"]\nmessages = ["email"]'
@@ -21,7 +21,9 @@ def test_a_value_in_the_wrong_type_is_taken_where_it_can_mean_one_thing(shelf, m
         proposal = ok(model.call("propose_write", summary="s", sql=REPRICE, expected_rows=count))
         assert proposal["expected_rows"] == expected
     ok(model.call("confirm_write", pending_id=proposal["pending_id"], allow_bulk="True"))
-    assert ok(model.call("import_records", table_name="item", data="id,price\n2,9", key_columns='["id"]'))["updated"] == 1
+    assert (
+        ok(model.call("import_records", table_name="item", data="id,price\n2,9", key_columns='["id"]'))["updated"] == 1
+    )
 
     bot, long = shelf.agent("bot"), "0.12345678901234567890123"
     publish(shelf, bot, "SELECT (:shares)[1]::text", {"shares": "numeric[]"}, name="first")
@@ -47,6 +49,14 @@ def test_each_refusal_of_a_malformed_call_is_logged_and_runs_nothing(shelf, mode
     logged = [(tool, code) for tool, _, code in shelf.usage() if code]
     assert logged == [*((tool, "invalid_argument") for tool, _ in calls), ("unknown_tool", "not_found")]
     assert shelf.agent("bot").list_proposals()["proposals"] == []
+
+
+def test_a_wait_for_a_decision_keeps_no_query_open(shelf, model):
+    pending_id = ok(model.call("propose_write", summary="s", sql=REPRICE))["pending_id"]
+    waiting = in_background(model.call, "check_proposal", pending_id=pending_id, wait_seconds="50")
+    wait_until(lambda: shelf.usage().count(("check_proposal", "ok", None)) >= 2)
+    ok(shelf.login("carol").reject_write(pending_id))
+    assert ok(waiting.result())["state"] == "rejected"
 
 
 def test_a_refusal_gives_its_details_once(shelf, model):

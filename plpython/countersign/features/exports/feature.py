@@ -19,9 +19,16 @@ _TOOLS = [
     Tool(
         saving.fetch_export,
         EVERYONE,
-        "Get the whole text of an export. If it is only for your person, give them its link instead.",
-        "`csv`, `columns`, `row_count`, `expires_at`",
-        (_EXPORT_ID,),
+        "Get the text of an export, or as many rows as fit in a reply. If it is only for your person, give them its "
+        "link instead.",
+        "`csv`, `columns`, `row_count`, `expires_at`; if it is cut, `rows_given`, `truncated` and `next_offset`",
+        (
+            _EXPORT_ID,
+            Argument("row_offset", "How many rows to skip.", "bigint", "0"),
+            Argument(
+                "whole", "For a program that saves it as a file: give all of it, however large.", "boolean", "false"
+            ),
+        ),
     ),
     Tool(
         saving.revoke_export,
