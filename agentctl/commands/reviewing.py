@@ -119,7 +119,7 @@ def history(connection: Connection, outcome: str, number: int, as_json: bool, **
 @calling_tools
 @click.argument("pending_id")
 @click.option("--dry-run", is_flag=True, help="Run it again for a fresh preview. Nothing is saved.")
-@click.option("--all-rows", is_flag=True, help="Go past the preview_rows limit.")
+@click.option("--all-rows", is_flag=True, help="Go past the preview_rows limit; of a mailing, show each message.")
 @click.option("--whole-rows", is_flag=True, help="Also show the cells that stay as they are.")
 @json_option
 def show(
@@ -138,7 +138,8 @@ def show(
         output.print_json(proposal | {"preview_id": preview_id})
     elif proposal["state"] != "waiting":
         decided = changes.look(connection, finding.proposal(connection, pending_id), all_rows=all_rows)
-        terminal.console().print(terminal.decided(decided, whole_rows))
+        messages = queue.all_messages(connection, pending_id) if all_rows and proposal["kind"] == "mailing" else []
+        terminal.console().print(terminal.decided(decided, messages, whole_rows))
     else:
         terminal.console().print(terminal.proposal(proposal, whole_rows=whole_rows))
         if preview_id:

@@ -70,10 +70,11 @@ async def _about_confirm(
 async def _about_undo(
     context: ServerRequestContext[Any], agent: Agent, request: types.CallToolRequestParams, undo_id: str
 ) -> Record | types.InputRequiredResult | None:
-    """One question is enough: an undo restores the same rows whenever it runs, or changes nothing."""
+    """One question is enough: whenever it runs, an undo restores no row but the change's, and overwrites no edit."""
+    options = {name: value for name, value in (request.arguments or {}).items() if name == "skip_conflicts"}
     answer = (request.input_responses or {}).get("consent")
     if not (isinstance(answer, types.ElicitResult) and request.request_state == undo_id):
-        undo, refusal = await _look(agent, "preview_undo", undo_id=undo_id)
+        undo, refusal = await _look(agent, "preview_undo", undo_id=undo_id, **options)
         if refusal or undo["preview"] is None:
             return refusal  # Without a preview it is done already, or will wait for an approver.
         outcome = await _ask(context, _question(undo, "undo an earlier change", None), undo_id)

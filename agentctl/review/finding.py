@@ -1,18 +1,20 @@
 """Searches the queue, the decided proposals and the exports, and cuts what it finds into pages."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from agentctl import database
 from agentctl.database import Connection, Problem, Record
+from countersign.calls.arguments import as_id
 
 PAGE_LENGTH = 25
+_NOT_DONE = "state IN ('rejected', 'cancelled', 'expired', 'failed') AND undo_id IS NULL"
 # What a list of decided proposals can be narrowed to.
 OUTCOMES = {
-    "done": "state NOT IN ('waiting', 'rejected', 'cancelled', 'expired', 'failed')",
+    "done": f"NOT ({_NOT_DONE})",
     "undone": "state IN ('undone', 'partly_undone')",
-    "not done": "state IN ('rejected', 'cancelled', 'expired', 'failed')",
+    "not done": _NOT_DONE,
     "all": "true",
 }
 
@@ -81,28 +83,31 @@ def page(connection: Connection, listing: Listing, filters: Filters, number: int
             SELECT id FROM generate_series(first - 1, least(first + {PAGE_LENGTH}, total)) AS place
             LEFT JOIN found USING (place) ORDER BY place) AS ids
         FROM wanted, LATERAL (SELECT wanted.row / {PAGE_LENGTH} * {PAGE_LENGTH}) AS start (first)"""
-    (found,) = database.records(connection, query, *values, holding, (number - 1) * PAGE_LENGTH)
+    (found,) = database.records(connection, query, *values, holding or None, (number - 1) * PAGE_LENGTH)
     return Page(_entries(connection, listing, found["ids"][1:-1]), found["first"], found["total"], found["ids"])
 
 
 def ids(connection: Connection, listing: Listing, filters: Filters) -> set[str]:
     condition, values = _condition(listing, filters)
     return set(
-        database.value(connection, f"SELECT ARRAY(SELECT {listing.id} FROM {listing.view} WHERE {condition})", *values)
+        database.value(
+            connection, f"SELECT ARRAY(SELECT {listing.id}::text FROM {listing.view} WHERE {condition})", *values
+        )
     )
 
 
 def _entries(connection: Connection, listing: Listing, ids: list[str]) -> list[Record]:
-    query = f"SELECT * FROM {listing.view} WHERE {listing.id} = ANY (%s) ORDER BY array_position(%s, {listing.id})"
-    found = database.records(connection, query, ids, ids)
+    query = f"SELECT * FROM {listing.view} WHERE {listing.id} = ANY (%s)"
+    found = sorted(database.records(connection, query, ids), key=lambda entry: ids.index(entry[listing.id]))
     return found if listing is EXPORTS else _with_deliveries(connection, found)
 
 
 def proposal(connection: Connection, wanted: str) -> Record:
     """In any state, by its own id or by that of its change."""
-    query = "SELECT * FROM countersign.proposal_log WHERE pending_id = %s OR undo_id = %s"
-    for entry in _with_deliveries(connection, database.records(connection, query, *[wanted.strip().lower()] * 2)):
-        return entry
+    for column in ("pending_id", "undo_id"):
+        query = f"SELECT * FROM countersign.proposal_log WHERE {column} = %s"
+        if found := database.records(connection, query, as_id(wanted)):
+            return _with_deliveries(connection, found)[0]
     error = {"code": "not_found", "message": "You have no proposal or change with this id.", "hint": "Check the id."}
     raise Problem(error["message"], reply={"ok": False, "error": error})
 
@@ -133,12 +138,17 @@ def _condition(listing: Listing, filters: Filters) -> tuple[str, list[Any]]:
 
 def _with_deliveries(connection: Connection, found: list[Record]) -> list[Record]:
     """To approve a message only releases it. What became of it then is kept elsewhere."""
-    ids = [entry["pending_id"] for entry in found if entry["state"] == "committed" and not entry["undo_id"]]
-    query = "SELECT message_id AS id, delivery, note FROM countersign.messages WHERE message_id = ANY (%s)"
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    released = [entry for entry in found if entry["state"] == "committed" and not entry["undo_id"]]
+    ids, times = ([entry[name] for entry in released] for name in ("pending_id", "created_at"))
+    query = """
+        SELECT coalesce(mailing_id, message_id) AS id, delivery, count(*),
+               min(note) FILTER (WHERE mailing_id IS NULL) AS note
+        FROM countersign.messages WHERE drafted_at = ANY (%s) AND coalesce(mailing_id, message_id) = ANY (%s)
+        GROUP BY 1, 2 ORDER BY 2"""
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
     notes = {}
-    for message in database.records(connection, query, ids) if ids else ():
-        counts[message["id"]][message["delivery"]] += 1
+    for message in database.records(connection, query, times, ids) if ids else ():
+        counts[message["id"]][message["delivery"]] = message["count"]
         notes[message["id"]] = message["note"]
     return [
         entry | {"deliveries": counts[entry["pending_id"]], "delivery_note": notes.get(entry["pending_id"])}

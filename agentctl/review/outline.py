@@ -12,17 +12,17 @@ def counted(number: int, noun: str = "row") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _span(seconds: float) -> str:
+def span(seconds: float) -> str:
     return next((counted(int(seconds // size), unit) for unit, size in _UNITS if seconds >= size), "under a minute")
 
 
 def ago(timestamp: str) -> str:
     seconds = (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
-    return f"{_span(seconds)} ago" if seconds >= 60 else "just now"
+    return f"{span(seconds)} ago" if seconds >= 60 else "just now"
 
 
 def until(timestamp: str) -> str:
-    return f"in {_span((datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds())}"
+    return f"in {span((datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds())}"
 
 
 def exactly(timestamp: str) -> str:

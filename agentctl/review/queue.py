@@ -9,6 +9,7 @@ from agentctl.database import Connection, Problem, Record
 from agentctl.review import finding, wording
 
 CHANNEL = "countersign_proposals"
+MOST_ROWS = 100_000  # that are shown at once. A backfill can have millions.
 
 
 class Refused(Problem):
@@ -58,26 +59,40 @@ def look(connection: Connection, pending_id: str, preview_id: str | None = None)
 
 def with_all_rows(connection: Connection, proposal: Record) -> Record:
     preview = proposal["preview"]
+    if "mailing" in preview:
+        return proposal | {"messages": all_messages(connection, proposal["pending_id"])}
     ids = {"pending_id": proposal["pending_id"], "preview_id": preview["preview_id"]}
     return proposal | {
         "preview": filled(preview, lambda offset: call(connection, "preview_rows", **ids, row_offset=offset))
     }
 
 
-def filled(shown: Record, page_at: Callable[[int], Record]) -> Record:
-    """A preview or a committed change, with the rows of all its pages."""
-    rows, offset = defaultdict(list), 0
-    while offset is not None:
-        page = page_at(offset)
-        for row in page["rows"]:
-            rows[row["cascade"], row["statement"], row["verb"], row["table"]].append(row)
+def all_messages(connection: Connection, pending_id: str) -> list[Record]:
+    """Of a mailing."""
+    pages = _pages(lambda offset: call(connection, "show_mailing", pending_id, row_offset=offset))
+    return [message for page in pages for message in page["messages"]]
+
+
+def _pages(page_at: Callable[[int], Record]) -> Iterator[Record]:
+    offset = 0
+    while offset is not None and offset < MOST_ROWS:
+        yield (page := page_at(offset))
         offset = page["next_offset"]
+
+
+def filled(shown: Record, page_at: Callable[[int], Record]) -> Record:
+    """A preview or a committed change, with the rows of its pages."""
+    found = defaultdict(list)
+    for row in (row for page in _pages(page_at) for row in page["rows"]):
+        found[row["cascade"], row["statement"], row["verb"], row["table"]].append(row)
+
+    def with_rows(part: Record, is_cascade: bool) -> Record:
+        rows = found[is_cascade, part["statement"], part["verb"], part["table"]]
+        listed = part["row_count"] - part["unchanged"] - part["withheld"]
+        return part | {"rows": rows, "truncated": part["truncated"] and len(rows) < listed}
+
     return shown | {
-        name: [
-            part | {"rows": rows[is_cascade, part["statement"], part["verb"], part["table"]], "truncated": False}
-            for part in shown[name]
-        ]
-        for name, is_cascade in (("statements", False), ("cascades", True))
+        name: [with_rows(part, name == "cascades") for part in shown[name]] for name in ("statements", "cascades")
     }
 
 
@@ -103,8 +118,8 @@ def notice_of(problem: Problem) -> wording.Notice:
 
 
 def can_be_taken_over(proposal: Record) -> bool:
-    """The SQL of a saved query only reads, so to run it by hand would do nothing that was proposed."""
-    return bool(proposal["sql"]) and proposal["kind"] != "publish"
+    """The SQL of a saved query or a mailing only reads, so to run it by hand would do nothing that was proposed."""
+    return bool(proposal["sql"]) and proposal["kind"] not in ("publish", "mailing")
 
 
 def whole_sql(connection: Connection, proposal: Record) -> str:

@@ -1,6 +1,7 @@
 """Arranges the rows of a preview or of a committed change for a reader, once, for every way of showing them."""
 
 import itertools
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from agentctl.database import Record
@@ -8,6 +9,7 @@ from agentctl.review.outline import counted
 from agentctl.review.text import Remark
 
 _GROUPED_ABOVE = 10
+_NOTES = {"unusual": "unlike the rest", "restored": "restored"}
 _BESIDE_ROWS = {"details": "its details", "triggers": "the triggers that fire", "side_effects": "its side effects"}
 
 
@@ -74,7 +76,16 @@ def _section(part: Record, is_cascade: bool) -> Section:
         notes.append(f"Only {len(rows):,} of {counted(listed)} are shown.")
     alike = [_row(group, part)._replace(name=f"{counted(group['row_count'])} alike") for group in groups]
     size = counted(part["row_count"]) + " by cascade" * is_cascade
-    return Section(part["verb"], part["table"], size, alike, [_row(row, part) for row in rows], notes)
+    shown = [_row(row, part)._replace(note=next((_NOTES[name] for name in _NOTES if name in row), "")) for row in rows]
+    return Section(part["verb"], part["table"], size, alike, shown, notes)
+
+
+def paged(rows: list[Record]) -> list[Section]:
+    """For rows as preview_rows gives them, each with its table and verb."""
+    return [
+        Section(verb, table, "by cascade" * is_cascade, [], [_row(row, {}) for row in members], [])
+        for (verb, table, is_cascade), members in itertools.groupby(rows, itemgetter("verb", "table", "cascade"))
+    ]
 
 
 def _row(row: Record, part: Record) -> Row:

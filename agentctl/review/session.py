@@ -90,7 +90,7 @@ class Review:
                 if proposal["approvals"]["given"] and not click.confirm(f"{wording.LOSES_APPROVALS} Run it?"):
                     return proposal
                 return queue.look(connection, pending_id, queue.call(connection, "dry_run", pending_id)["preview_id"])
-            case "more rows":
+            case "more rows" | "messages":
                 return queue.with_all_rows(connection, proposal)
             case "whole rows":
                 return proposal
@@ -138,6 +138,7 @@ def _ask(proposal: Record) -> str:
         "reject": True,
         "dry run": True,
         "more rows": preview and outline.is_cut(preview),
+        "messages": preview and "mailing" in preview,
         "whole rows": preview and any(row.whole for section in rows.sections(preview) for row in section.rows),
         "take over": queue.can_be_taken_over(proposal),
         "skip": True,

@@ -62,9 +62,10 @@ def proposal(shown: Record, place: str = "", whole_rows: bool = False) -> Group:
     )
 
 
-def decided(shown: Decided, whole_rows: bool = False) -> Group:
+def decided(shown: Decided, messages: list[Record], whole_rows: bool) -> Group:
     tone, fate = wording.fate(shown.entry)
-    closing = [*shown.story, *filter(None, [shown.why_no_rows, shown.why_no_undo])]
+    closing = [wording.progress(shown.progress, shown.entry["state"])] if shown.progress else []
+    closing += shown.story
     if shown.undo_until:
         closing.append(
             f"To take it back, until {outline.exactly(shown.undo_until)}: agentctl undo {shown.entry['undo_id']}"
@@ -72,6 +73,7 @@ def decided(shown: Decided, whole_rows: bool = False) -> Group:
     return Group(
         *_heading(shown.entry, "", ""),
         *(block(label, value, numbered=False) for label, value in shown.details.items()),
+        *map(_message, messages),
         *_sections(rows.sections(shown.rows) if shown.rows else [], whole_rows),
         words(f"{fate}.", TONES[tone]),
         *map(words, closing),
@@ -89,6 +91,7 @@ def _heading(shown: Record, place: str, more: str) -> Iterator[RenderableType]:
 
 
 def _waiting(shown: Record, whole_rows: bool) -> Iterator[RenderableType]:
+    yield from map(_message, shown.get("messages", []))
     if shown["preview"]:
         yield from preview(shown["preview"], whole_rows)
     else:
@@ -96,6 +99,13 @@ def _waiting(shown: Record, whole_rows: bool) -> Iterator[RenderableType]:
     yield from (words(line, "bold") for line in wording.approvals(shown))
     if hindrance := wording.hindrance(shown):
         yield words(f"You can't approve it now. {' '.join(hindrance)}", "bold red")
+
+
+def _message(message: Record) -> Panel:
+    """One of a mailing."""
+    fate = wording.delivery(message)
+    title = f"{message['number']}. To {message['recipient']}" + (f": {fate.words}" if fate else "")
+    return block(title, "\n\n".join(filter(None, (message["subject"], message["body"]))), numbered=False)
 
 
 def block(title: str, content: str, numbered: bool = True) -> Panel:

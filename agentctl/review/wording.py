@@ -7,7 +7,7 @@ import re
 from typing import Literal, NamedTuple
 
 from agentctl.database import Record
-from agentctl.review.outline import counted, exactly
+from agentctl.review.outline import counted, exactly, span
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
@@ -36,6 +36,7 @@ _DEEDS = {
     "build": "build",
     "publish": "publish",
     "backfill": "start",
+    "backfill_undo": "undo",
 }
 _STATES = {
     "waiting": Fate("plain", "Waiting"),
@@ -45,7 +46,12 @@ _STATES = {
     "failed": Fate("bad", "Failed, and saved nothing"),
     "undone": Fate("caution", "Undone"),
     "partly_undone": Fate("caution", "Partly undone"),
+    "previewing": Fate("plain", "Being previewed"),
+    "running": Fate("caution", "Running in batches"),
+    "paused": Fate("caution", "Paused"),
+    "undoing": Fate("caution", "Being undone"),
 }
+_DONE = {"publish": "Published", "backfill_undo": "Started the undo"}
 _ENDED_BY = {"rejected": "Rejected", "cancelled": "Withdrawn", "failed": "Tried"}
 _DELIVERIES = {
     "queued": Fate("caution", "Not sent yet"),
@@ -83,7 +89,10 @@ _CODES = {
     "not_waiting": ("Decided already", ""),
     "not_repeatable": ("Differs on each run", "Try again, or reject the proposal."),
     "rows_changed": ("Rows changed since the preview", ""),
-    "undo_conflict": ("Rows edited since the change", "Nothing was changed. Undo the later changes first."),
+    "undo_conflict": (
+        "Rows edited since the change",
+        "Nothing was changed. Undo the later changes first, or skip these rows.",
+    ),
     "not_undoable": ("Can't be undone", "Nothing was changed."),
     "database_error": ("Refused by PostgreSQL", "Nothing was saved."),
     "unavailable": ("Countersign failed", "Check whether the step went through. The server's log has the cause."),
@@ -124,6 +133,8 @@ def hindrance(proposal: Record) -> list[str]:
 def fate(entry: Record) -> Fate:
     """What became of a proposal, as finding.py lists it."""
     kind, state = entry["kind"], entry["state"]
+    if state in _ENDED_BY and entry["undo_id"]:
+        return Fate("caution", f"Stopped after {counted(entry['row_count'])}")
     if state != "committed":
         return _STATES.get(state, Fate("caution", state.replace("_", " ").capitalize()))
     if deliveries := entry["deliveries"]:
@@ -136,17 +147,19 @@ def fate(entry: Record) -> Fate:
         return Fate(
             "good", f"Built, dropping the data of {counted(entry['row_count'])}" if entry["row_count"] else "Built"
         )
-    if kind == "publish":
-        return Fate("good", "Published")
+    if kind in _DONE:
+        return Fate("good", _DONE[kind])
     return Fate("good", f"{'Restored' if kind == 'undo' else 'Committed'} {counted(entry['row_count'] or 0)}")
 
 
 def decision(entry: Record) -> str:
     """Who decided a proposal, and when."""
+    if entry["decided_at"] is None:
+        return "It comes to the queue once its preview is whole."
     who, when = entry["decided_by"], exactly(entry["decided_at"])
     if entry["state"] == "expired" or who is None:
         return f"Nobody had decided it by {when}."
-    if entry["state"] in _ENDED_BY:
+    if entry["state"] in _ENDED_BY and not entry["undo_id"]:
         return f"{_ENDED_BY[entry['state']]} by {who} at {when}."
     if entry["is_agents_decision"]:
         return f"Confirmed by the agent at {when}, with no approver."
@@ -181,18 +194,37 @@ def undone(reply: Record) -> Notice:
     if already := reply.get("already"):
         who = undoing(already["by"], already["at"])
         return Notice("caution", ["It was undone already, and your undo changed nothing.", who])
+    if reply["state"] == "undoing":
+        return Notice("good", ["The undo has begun, and goes on in batches."])
     kept = [f"Not restored: {', '.join(reply['not_restored'])}."] if reply["not_restored"] else []
     if skipped := reply.get("skipped_count"):
-        headline = f"Partly undone: {counted(reply['row_count'])} restored, and {skipped:,} left as they are."
-        return Notice("caution", [headline, *kept, *map(_conflict, reply["skipped"])])
+        headline = f"Partly undone: {counted(reply['row_count'])} restored, and {skipped:,} skipped."
+        return Notice("caution", [headline, *kept, *map(conflict, reply["skipped"])])
     return Notice("good", [f"Undone: {counted(reply['row_count'])}.", *kept])
+
+
+def progress(counts: Record, state: str) -> str:
+    """Of work that goes in batches."""
+    if state == "previewing":
+        return f"{counted(counts['total'])} previewed so far."
+    verb = "checked" if "checked" in counts else "done"
+    parts = [f"{counts[verb]:,} of {counted(counts['total'])} {verb}"]
+    parts += [f"{counts['skipped']:,} skipped"] * bool(counts["skipped"])
+    parts += [f"{counts['rows_per_second']:,.0f} a second"] if counts["rows_per_second"] else []
+    parts += [f"{span(counts['seconds_left'])} left"] if counts["seconds_left"] else []
+    return f"{', '.join(parts)}."
+
+
+def delivery(message: Record) -> Fate | None:
+    """Of one message of a mailing. None until the mailing is approved."""
+    return _DELIVERIES.get(message["delivery"])
 
 
 def refusal(error: Record) -> list[str]:
     """Its message, the rows that it names, and what an approver can do."""
     message = _AGENTS_OWN.sub("the agent's ", error["message"])
     advice = _CODES.get(error["code"], ("", ""))[1]
-    return [message, *map(_conflict, error.get("conflicts", [])), *filter(None, [advice])]
+    return [message, *map(conflict, error.get("conflicts", [])), *filter(None, [advice])]
 
 
 def reason(code: str | None) -> str:
@@ -206,7 +238,7 @@ def switches(off: list[str]) -> str | None:
     return f"Switched off: {', '.join(sorted(off))}. Such work can't be approved." if off else None
 
 
-def _conflict(row: Record) -> str:
+def conflict(row: Record) -> str:
     key = ", ".join(f"{name} {value}" for name, value in (row["key"] or {}).items()) or "a row"
     return f"{row['table']} ({key}): {row['reason']}" + (
         f" ({', '.join(row['columns'])})" if row.get("columns") else ""

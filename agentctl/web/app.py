@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentctl.access.passwords import Passwords
 from agentctl.serving import Site
-from agentctl.web import changes, exports, proposals, signing_in, usage
+from agentctl.web import batches, changes, exports, proposals, signing_in, usage
 from agentctl.web.sessions import Sessions
 
-_TOPICS = (signing_in, proposals, changes, exports, usage)
+_TOPICS = (signing_in, proposals, changes, batches, exports, usage)
 _SWEEP_SECONDS = 60
 _HEADERS = {
     "Content-Security-Policy": (

@@ -1,11 +1,13 @@
 """The pages on which approvers see what has been decided, with its rows, and undo it."""
 
+import functools
 from urllib.parse import quote
 
 from starlette.responses import Response
 
 from agentctl.review import changes, finding, queue
-from agentctl.web.pages import page
+from agentctl.web import batches
+from agentctl.web.pages import RELOAD_SECONDS, page
 from agentctl.web.visits import Visit
 
 
@@ -22,15 +24,39 @@ def _show(visit: Visit) -> Response:
         return visit.render("no_changes.html", listed=listed)
     offset = visit.number("rows", 0)
     decided = changes.look(visit.connection, entry, offset)
-    return visit.render("change.html", listed=listed, entry=entry, decided=decided, offset=offset)
+    values = {"listed": listed, "entry": entry, "decided": decided, "offset": offset}
+    response = visit.render("change.html", mailing=batches.mailing_page(visit, entry), **values)
+    if entry["state"] in changes.AT_WORK:
+        response.headers["Refresh"] = (
+            f"{RELOAD_SECONDS}; url={visit.address('/changes/' + entry['pending_id'], idle=1)}"
+        )
+    return response
 
 
 def _undo(visit: Visit) -> Response:
     try:
-        notice = changes.undo(visit.connection, visit.id)
+        notice = changes.undo(visit.connection, visit.id, skip_conflicts="skip_conflicts" in visit.form)
     except queue.Refused as refused:
         notice = queue.notice_of(refused)
     return visit.go(visit.address(f"/changes/{quote(visit.id)}"), notice)
 
 
-ROUTES = [page("/changes", _show), page("/changes/{id}", _show), page("/changes/{id}/undo", _undo, "POST")]
+def _step(step: str, visit: Visit) -> Response:
+    """The page shows what came of it."""
+    entry, notice = finding.proposal(visit.connection, visit.id), None
+    try:
+        changes.take_step(visit.connection, entry, step)
+    except queue.Refused as refused:
+        notice = queue.notice_of(refused)
+    return visit.go(visit.address(f"/changes/{entry['pending_id']}"), notice)
+
+
+ROUTES = [
+    page("/changes", _show),
+    page("/changes/{id}", _show),
+    page("/changes/{id}/undo", _undo, "POST"),
+    *(
+        page(f"/changes/{{id}}/{step}", functools.partial(_step, step), "POST")
+        for step in ("pause", "resume", "cancel")
+    ),
+]

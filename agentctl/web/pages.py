@@ -19,6 +19,7 @@ from agentctl.web.sessions import new_cookie, was_signed_in
 from agentctl.web.visits import BadAddress, Visit
 
 FORM_BYTES = 16_384
+RELOAD_SECONDS = 10  # of a page that waits for something
 PROBE_SECONDS = 8  # for the database to show that it is there, before anything is asked of it
 PAGE_SECONDS = 30  # for a page. A step, such as a commit, has the policy's write_seconds besides.
 _WRITE_SECONDS = "SELECT coalesce(max((limits->>'write_seconds')::float), 0) FROM countersign.agents"

@@ -8,11 +8,10 @@ from starlette.responses import PlainTextResponse, Response
 from agentctl.database import Problem, Record
 from agentctl.review import finding, queue
 from agentctl.review.wording import Notice
-from agentctl.web.pages import Handler, page
+from agentctl.web import batches
+from agentctl.web.pages import RELOAD_SECONDS, Handler, page
 from agentctl.web.visits import Visit
 from countersign.policy import limits
-
-_RELOAD_SECONDS = 10
 
 
 def _home(visit: Visit) -> Response:
@@ -23,7 +22,7 @@ def _home(visit: Visit) -> Response:
         return visit.go(visit.address(f"/proposals/{listed.entries[0]['pending_id']}"))
     response = visit.render("empty_queue.html", listed=listed)
     if not any(visit.filters):  # A reload would wipe out what the visitor is typing.
-        response.headers["Refresh"] = f"{_RELOAD_SECONDS}; url=/?idle"
+        response.headers["Refresh"] = f"{RELOAD_SECONDS}; url=/?idle"
     return response
 
 
@@ -39,9 +38,8 @@ def _show(visit: Visit) -> Response:
         # A proposal whose preview can't be shown still gets a page, so that the approver can reject it.
         proposal, visit.session.notice = None, Notice("bad", [str(problem)])
     listed = visit.page_of(finding.WAITING, entry["pending_id"])
-    return visit.render(
-        "proposal.html", listed=listed, entry=entry, proposal=proposal, note_characters=limits.NOTE_CHARACTERS
-    )
+    values = {"listed": listed, "entry": entry, "proposal": proposal, "mailing": batches.mailing_page(visit, entry)}
+    return visit.render("proposal.html", note_characters=limits.NOTE_CHARACTERS, **values)
 
 
 def _step(take: Callable[[Visit, Record], Response]) -> Handler:
@@ -66,7 +64,9 @@ def _approve(visit: Visit, entry: Record) -> Response:
             raise
         lines = ["The rows have changed, and nothing was saved.", "This is the fresh preview. Is it still right?"]
         return visit.go(_address(visit, refused.fresh_preview_id), Notice("caution", lines))
-    return visit.go(_decided_address(entry), notice) if "already" in reply else _go_on(visit, entry, notice)
+    if "already" in reply or reply["state"] == "running":  # There is more to see of it.
+        return visit.go(_decided_address(entry), notice)
+    return _go_on(visit, entry, notice)
 
 
 def _reject(visit: Visit, entry: Record) -> Response:

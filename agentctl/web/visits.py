@@ -77,7 +77,7 @@ class Visit:
         query = urlencode({name: value for name, value in (self.filters._asdict() | more).items() if value})
         return f"{path}?{query}" if query else path
 
-    def render(self, template: str, status: int = 200, **values: Any) -> Response:
+    def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         shared: dict[str, Any] = {"visit": self, "session": self.found, "notice": None}
         shared |= {"waiting_count": 0, "switched_off": [], "form_token": self.sessions.form_token(self.cookie)}
         if self.found and status == 200:

@@ -28,6 +28,7 @@ class _Row(msgspec.Struct):
     after: _Cells | None
     old_values: Values | None
     new_values: Values | None  # of an update, only those that differ
+    is_restored: bool  # by a partial undo
 
 
 class _Part(msgspec.Struct):
@@ -132,7 +133,7 @@ def _row(row: _Row, sides: Sides, entry: Entry) -> Reply:
         cells = {name: showing.abridged(text, text) for name, text in sides.old.items()}
         shown["rest"] = {name: text for name, text in cells.items() if name not in row.after}
         shown |= {} if key else {"row": cells}
-    return shown
+    return shown | ({"restored": True} if row.is_restored else {})
 
 
 def _only(cells: dict[str, Any] | None, readable: list[str]) -> dict[str, Any] | None:

@@ -35,7 +35,8 @@ class Context:
     def fields(self, delta: Delta, changed: list[str]) -> Reply:
         fields = self._naming.fields(self._sides[delta])
         if delta.old and delta.new and self._room > 0:
-            names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in changed]
+            in_edit = set(changed) - delta.differences.keys()  # The edit of a counter does not give its value.
+            names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in in_edit]
             cells = _cells(delta.old.shown, delta.old_masks, names) or {}
             fields["rest"] = {name: abridged(cell, delta.old.shown_text(name)) for name, cell in cells.items()}
             self._room -= len(msgspec.json.encode(fields["rest"]))

@@ -5,6 +5,10 @@ from countersign.changes import committed, history, kind
 from countersign.changes.undo import previewing, requests
 from countersign.policy import limits
 
+_SKIP_CONFLICTS = Argument(
+    "skip_conflicts", "Restore the rows that can be, and list the rest as skipped.", "boolean", "false"
+)
+
 TOOLS = [
     Tool(
         kind.propose_write,
@@ -22,8 +26,9 @@ TOOLS = [
         requests.undo_write,
         Access("writers", approvers=True, effect="destroys", switch="writes"),
         "Undo a committed change exactly, or change nothing if its rows have been edited since.",
-        "`row_count`, `not_restored`; or, for a change that needed an approver, the `pending_id` of a waiting undo",
-        (Argument("undo_id", "The id that the commit returned."),),
+        "`state`, `row_count`, `not_restored`; with skip_conflicts, `skipped` and `skipped_count`;"
+        " or, for a change that needed an approver, the `pending_id` of a waiting undo",
+        (Argument("undo_id", "The id that the commit returned."), _SKIP_CONFLICTS),
     ),
     Tool(
         previewing.preview_undo,
@@ -31,18 +36,19 @@ TOOLS = [
         "Show what undo_write would do, and change nothing. The MCP server asks the agent's person with it.",
         "`summary`, `state`, `needs_approver`; `preview`, which is null if the change is undone already or its undo"
         " would wait for an approver",
-        (Argument("undo_id", "The id that the commit returned."),),
+        (Argument("undo_id", "The id that the commit returned."), _SKIP_CONFLICTS),
         tailor=previewing.unlisted,
     ),
     Tool(
         requests.undo_since,
         Access("none", approvers=True, effect="destroys"),
         "Undo one agent's changes since a time, newest first, and list those that can't be.",
-        "`undone` and `conflicts`, each a list of changes",
+        "`undone`, `partly_undone` and `conflicts`, each a list of changes",
         (
             Argument("agent", "The agent's name.", characters=300),
             Argument("since", "The time of the first change to undo.", "timestamptz"),
             Argument("dry_run", "Only say what would happen.", "boolean", "false"),
+            _SKIP_CONFLICTS,
         ),
     ),
     Tool(

@@ -57,6 +57,10 @@ def preview_id(response):
     return re.search(r'name="preview_id" value="([^"]+)"', response.text)[1]
 
 
+def follow(visitor, page, name):
+    return visitor.get(html.unescape(re.search(rf'href="([^"]+)">{name}<', page.text)[1]))
+
+
 def run(dsn, *arguments, typed="", env=None):
     return CliRunner().invoke(agentctl, [*arguments, "--dsn", dsn], input=typed, env={"COLUMNS": "140"} | (env or {}))
 

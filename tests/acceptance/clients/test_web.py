@@ -115,7 +115,7 @@ def test_a_cut_preview_says_so_and_one_that_cannot_be_shown_can_be_rejected(shel
     page = carol.get(f"/proposals/{unshowable(shelf)}")
     assert "nested too deeply" in words(page) and "/reject" in page.text and "/approve" not in page.text
     addresses = ("/proposals/nothing", "/proposals/%00", "/changes?before=soon", "/usage?hours=x")
-    assert [carol.get(address).status_code for address in addresses] == [404, 400, 400, 400]
+    assert [carol.get(address).status_code for address in addresses] == [404, 404, 400, 400]
 
 
 def test_a_session_ends_and_gives_its_connection_back(db, monkeypatch):

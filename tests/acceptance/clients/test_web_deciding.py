@@ -84,7 +84,7 @@ def test_what_the_statement_set_comes_first_and_a_counter_shows_its_difference(s
     tables = {"item": 'update = ["secret", "stock"]\ncounters = ["stock"]'}
     waiting(shelf, "UPDATE item SET stock = stock + 10; UPDATE item SET secret = 'x' WHERE id = 2", tables=tables)
     page = words(carol.get("/"))
-    assert "stock changes by +10" in page and "secret classified x up CLASSIFIED X" in page
+    assert "stock changes by +10" in page and "stock 3" in page and "secret classified x up CLASSIFIED X" in page
 
 
 def test_a_message_says_what_became_of_it(db, carol):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from agentctl.review import finding
-from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, price, waiting, words
+from tests.acceptance.clients.drivers import HELD, ITEMS, REPRICE, follow, price, waiting, words
 from tests.harness import ok
 
 OTHER = '[agents.other]\nperson = "bob"\nwrite = "review"\n[agents.other.tables.journal]\ninsert = true'
@@ -20,10 +20,6 @@ def short_pages(monkeypatch):
 
 def listed(page):
     return re.findall(r'<span class="summary">(.*?)</span>', page.text)
-
-
-def follow(visitor, page, name):
-    return visitor.get(html.unescape(re.search(rf'href="([^"]+)">{name}<', page.text)[1]))
 
 
 def test_the_queue_is_searched_and_paged_and_ones_place_is_kept(shelf, carol):

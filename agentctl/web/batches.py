@@ -1,0 +1,49 @@
+"""Pages through what is too long to show at once: the messages of a mailing, and the rows of a backfill."""
+
+from decimal import Decimal
+
+from starlette.responses import Response
+
+from agentctl.database import Record
+from agentctl.review import finding, queue
+from agentctl.web.pages import page
+from agentctl.web.visits import BadAddress, Visit
+
+
+def mailing_page(visit: Visit, entry: Record) -> Record | None:
+    return _page(visit, "show_mailing", entry, "messages") if entry["kind"] == "mailing" else None
+
+
+def _rows(visit: Visit) -> Response:
+    """Those that are still to be committed, those that were skipped, or one that is looked for by its key."""
+    entry, query = finding.proposal(visit.connection, visit.id), visit.request.query_params
+    skipped = "skipped" in query
+    found = _page(visit, "show_backfill", entry, "rows", skipped=skipped)
+    like = found["rows"][0]["key"] if found["rows"] else {}
+    wanted = {name: query.get(f"key.{name}", "").strip() for name in like}
+    if key := {name: _typed(name, given, like[name]) for name, given in wanted.items() if given}:
+        found = _page(visit, "show_backfill", entry, "rows", skipped=skipped, key=key)
+    return visit.render("backfill_rows.html", entry=entry, found=found, wanted=wanted, skipped=skipped)
+
+
+def _typed(name: str, given: str, example: object) -> object:
+    """A key is looked for as JSON, in which a number is not its text."""
+    if not isinstance(example, int | Decimal):
+        return given
+    if not given.removeprefix("-").replace(".", "", 1).isdecimal():
+        raise BadAddress(f"{name} is a number.")
+    return Decimal(given)
+
+
+def _page(visit: Visit, tool: str, entry: Record, listed: str, **arguments: object) -> Record:
+    def page_at(offset: int) -> Record:
+        return queue.call(visit.connection, tool, entry["pending_id"], row_offset=offset, **arguments)
+
+    offset = visit.number("rows", 0)
+    found = page_at(offset)
+    # Only a full page tells how long a page is.
+    length = len((found if found["next_offset"] or not offset else page_at(0))[listed])
+    return found | {"offset": offset, "previous_offset": max(0, offset - length)}
+
+
+ROUTES = [page("/proposals/{id}/rows", _rows)]
