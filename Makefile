@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
-.PHONY: demo unit test test-service lint corpus chaos soak fuzz pgspot bench installed docs
+.PHONY: demo unit test test-service lint corpus chaos soak fuzz pgspot bench installed lowest docs
 
 demo: .venv/ready  ## KEEP=1 leaves the server running; SERVICE=1 uses no superuser
 	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep) $(if $(SERVICE),--service)
@@ -54,6 +54,11 @@ pgspot: .venv/ready .venv/pgspot/ready
 installed: .venv/ready
 	$(SERVER) $(BIN)/python -m devtools.installed
 
+# The tests of the programs that use those packages. The engine in the server has its own, which are pinned.
+LOWEST_TESTS := tests/unit $(addprefix tests/acceptance/,clients messages service transfers upgrades)
+lowest: .venv/lowest/ready  ## with the lowest versions that pyproject.toml allows
+	$(SERVER) .venv/lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(LOWEST_TESTS))
+
 docs: .venv/ready
 	$(BIN)/python -m devtools.reference
 
@@ -66,4 +71,10 @@ docs: .venv/ready
 .venv/pgspot/ready:
 	$(PYTHON) -m venv .venv/pgspot
 	.venv/pgspot/bin/pip install --quiet 'pgspot>=0.9.4,<0.10'
+	touch $@
+
+.venv/lowest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(PYTHON) -m devtools.lowest > .venv/lowest/constraints.txt
+	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt --editable '.[dev]'
 	touch $@
