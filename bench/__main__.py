@@ -2,7 +2,7 @@
 
 import click
 
-from bench import application, calls, memory, scale, service, transfers
+from bench import application, backfill, calls, memory, scale, service, transfers
 from bench.shop import Shop
 from devtools.server import Server
 
@@ -21,6 +21,7 @@ _GROUPS = {
         scale.scale,
         scale.too_many,
         scale.tenants,
+        backfill.backfill,
     )
 }
 

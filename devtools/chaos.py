@@ -3,6 +3,8 @@
 Each proposal moves one unit between two accounts and records the transfer under a number of its own. So the
 application's tables say by themselves which proposals have taken effect.
 
+Then, a tenth as many faults are injected into backfills: see chaos_backfills.py.
+
 To run it in parts, give each part a seed of its own: --faults 250 --seed 2.
 """
 
@@ -24,6 +26,7 @@ from rich.progress import track
 
 from agentctl import database
 from agentctl.database import Connection
+from devtools.chaos_backfills import Backfills
 from devtools.full_disk import Disk, disk_for
 from devtools.server import Server
 from devtools.setup import agentctl, guard
@@ -301,6 +304,11 @@ def main(count: int, seed: int, only: tuple[str, ...]) -> None:
         for name in track(_schedule(only or list(_SHARES), count), "Faults", transient=True):
             admin = chaos.inject(admin, name)
         tally.update(f"proposals {state}" for (state,) in admin.execute("SELECT state FROM countersign.proposals"))
+        if kinds := [name for name in only or _SHARES if name != FULL_DISK]:
+            backfills = Backfills(server, chaos.chance, tally)
+            for name in track(_schedule(kinds, max(len(kinds), count // 10)), "Backfills", transient=True):
+                backfills.inject(name, _faults(server)[name])
+            backfills.finish()
     for line, number in sorted(tally.items()):
         click.echo(f"{number:6}  {line}")
     if tally[f"fault: {FULL_DISK}"] and not tally["full disk: confirm_write was refused"]:

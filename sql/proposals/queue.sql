@@ -137,5 +137,5 @@ CREATE OR REPLACE VIEW countersign.pending_proposals WITH (security_invoker) AS
 SELECT p.id::text AS pending_id, a.name AS agent, a.person_name AS person, p.kind, p.summary, p.sql, p.expected_rows,
        p.needs_approver, p.created_at, p.expires_at, p.agent_preview_id::text AS preview_id
 FROM countersign.proposals p JOIN countersign.agents a ON a.id = p.agent_id
-WHERE p.state = 'waiting' AND p.expires_at > statement_timestamp()
+WHERE p.state = 'waiting' AND p.stage IS NULL AND p.expires_at > statement_timestamp()
 ORDER BY p.created_at;

@@ -18,7 +18,9 @@ CREATE TABLE countersign.backfill_turns (
     proposal_id uuid PRIMARY KEY,
     due_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     -- A preview that a switch or a key has stopped waits for the next version of the policy.
-    stopped_under bigint
+    stopped_under bigint,
+    -- How many turns in a row have met trouble that may pass.
+    mishaps integer NOT NULL DEFAULT 0
 );
 
 -- The preview, in the batches in which it was made. One is deleted when it is committed, unless rows were skipped.
@@ -42,7 +44,7 @@ CREATE TABLE countersign.backfill_batches (
     first_position integer NOT NULL,
     snapshot_count integer NOT NULL,
     undo_plan jsonb NOT NULL,
-    -- Null until it is undone. Then, which of its snapshots were not restored.
-    staying integer[],
+    -- In full. If only some of its rows are restored, their snapshots say so.
+    is_undone boolean NOT NULL DEFAULT false,
     PRIMARY KEY (undo_id, first_position)
 );

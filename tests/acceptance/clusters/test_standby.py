@@ -82,6 +82,22 @@ def test_a_lagging_standby_hides_neither_a_write_nor_a_revocation(pair, bot):
     primary.execute("GRANT ALL ON FUNCTION on_standby TO PUBLIC")
 
 
+def test_a_backfill_rests_after_each_batch_while_the_replica_lags(pair):
+    primary, standby = pair
+    primary.create("CREATE TABLE tally (id int PRIMARY KEY); INSERT INTO tally SELECT generate_series(1, 300)")
+    bot = primary.bot({"tally": EVERYTHING}, backfill_rows=300)
+    pending = ok(bot.propose_backfill("Empty it", "DELETE FROM tally"))["pending_id"]
+    standby.execute("SELECT pg_wal_replay_pause()")
+    try:
+        lags = "SELECT replay_lag > '1 s' FROM pg_stat_replication"
+        wait_until(lambda: primary.value(f"WITH written AS (UPDATE job SET team = team) {lags}"))
+        primary.run_backfill()
+    finally:
+        standby.execute("SELECT pg_wal_replay_resume()")
+    assert ok(bot.check_proposal(pending))["progress"]["total"] == 100
+    ok(bot.cancel_proposal(pending))
+
+
 def test_an_address_where_no_standby_answers_falls_back_to_the_primary(pair, bot):
     primary, _ = pair
     assert new_bot(primary, primary.server.port).rows(STATUS) == [["open", False]]

@@ -1,0 +1,1 @@
+"""Backfills: one statement on more rows than a transaction should hold, previewed and committed in batches."""

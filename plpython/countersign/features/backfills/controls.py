@@ -1,0 +1,60 @@
+"""pause_backfill and resume_backfill. Once a pause has returned, no more rows change."""
+
+from countersign.calls import admission
+from countersign.calls.arguments import as_id
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.commands import BEGIN
+from countersign.features.backfills import committing, store
+from countersign.features.backfills.kind import Backfilling
+from countersign.proposals import authority, queue
+from countersign.proposals.queue import Proposal
+
+_ACTIVE = set(store.STAGES.values())
+
+
+def pause_backfill(call: Call, pending_id: str) -> Reply:
+    proposal = _find(call, pending_id)
+    with call.worker.transaction(BEGIN):
+        proposal, backfill = _lock(call, proposal)
+        call.commit(*([backfill.save("paused", f"{call.caller} paused it.")] if proposal.state in _ACTIVE else []))
+    return {"pending_id": proposal.id, "state": "paused"}
+
+
+def resume_backfill(call: Call, pending_id: str) -> Reply:
+    proposal = _find(call, pending_id)
+    with call.worker.transaction(BEGIN):
+        proposal, backfill = _lock(call, proposal)
+        assert backfill.work is not None
+        if backfill.work == "commit":
+            authority.require_standing(call.standing, Backfilling.needs)
+            backfill.progress.revision = call.agent.revision
+            committing.require_as_approved(call, backfill.progress)
+        # An approver takes it over, since the one who started it may have left.
+        takes_over = backfill.work != "preview" and call.standing.approver
+        backfill.begin(backfill.work, call.caller if takes_over else backfill.actor)
+        call.commit(*([backfill.save(store.STAGES[backfill.work])] if proposal.state == "paused" else []))
+    return {"pending_id": proposal.id, "state": store.STAGES[backfill.work]}
+
+
+def _find(call: Call, pending_id: str) -> Proposal:
+    if call.standing.operator:
+        proposal = call.ask(queue.find_proposal(as_id(pending_id), locked=False))
+        if proposal and proposal.kind == store.KIND:
+            call.standing = call.ask(admission.read_standing(call.caller, proposal.agent_id, hold=False))
+            return proposal
+    return queue.find(call, pending_id, store.KIND)
+
+
+def _lock(call: Call, proposal: Proposal) -> tuple[Proposal, store.Backfill]:
+    proposal, backfill = store.lock(call, proposal)
+    if proposal.state not in (*_ACTIVE, "paused"):
+        raise Refusal(
+            "not_waiting",
+            f"The backfill is {proposal.state}, and has no work in hand.",
+            "check_proposal says more.",
+            state=proposal.state,
+        )
+    call.usage.produced_id = proposal.id
+    return proposal, backfill

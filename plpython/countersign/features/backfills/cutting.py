@@ -1,0 +1,205 @@
+"""Cuts one statement into batches by the key of a table, or says why that would change its meaning.
+
+An UPDATE or DELETE is cut by the table that it writes, and an INSERT by the first table that it selects from.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from countersign.calls import failures
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.changes.by_key import Key
+from countersign.changes.perform import Outcome, check_privileges
+from countersign.changes.rows import read_image
+from countersign.db.errors import ServerError
+from countersign.db.model import Entry, Table
+from countersign.db.quoting import identifier, identifiers, literal
+from countersign.statements import names
+from countersign.statements.edits import Edits, Source
+from countersign.statements.parse import Node, descendants, parse, unwrap
+from countersign.statements.prepare import Statement, prepare_writes
+from countersign.statements.rewrite_reads import reference, span
+from countersign.statements.vet import Facts, vet
+
+_ACROSS_ROWS = {
+    "distinctClause": "DISTINCT",
+    "groupClause": "GROUP BY",
+    "havingClause": "HAVING",
+    "windowClause": "WINDOW",
+    "limitCount": "LIMIT",
+    "limitOffset": "OFFSET",
+    "larg": "UNION, INTERSECT or EXCEPT",
+}
+
+
+@dataclass
+class Cut:
+    call: Call
+    whole: Statement  # as the agent wrote it
+    table: Table  # by whose key it is cut
+    alias: str  # by which the statement knows that table
+    _marked: Statement  # with `_mark` where a batch's condition goes
+    _mark: str
+
+    @property
+    def verb(self) -> str:
+        return self.whole.targets[0].verb
+
+    def batch(self, after: Key | None, last: Key | None, only: Sequence[Key] | None = None) -> list[Statement]:
+        """For the keys that come after one, up to and with another. None leaves that end open."""
+        columns = ", ".join(f"{identifier(self.alias)}.{identifier(name)}" for name in self.table.key)
+        conditions = _between(columns, after, last)
+        if only is not None:
+            # A first row of NULLs gives the columns their types, as in changes/by_key.py.
+            types = ", ".join(f"(NULL::{self.table.name}).{identifier(name)}" for name in self.table.key)
+            conditions += f" AND ({columns}) IN (VALUES ({types}), {', '.join(map(_row, only))})"
+        return [replace(self._marked, run_sql=self._marked.run_sql.replace(self._mark, f"AND {conditions}"))]
+
+    def next_keys(self, after: Key | None, count: int, only_last: bool) -> list[Key]:
+        """The table's next keys, or only the last of that many. No filter applies, so they are never shown."""
+        call, columns = self.call, identifiers(self.table.key)
+        # By the same operator as the conditions, which for an extension's type need not be that of its index.
+        order = ", ".join(f"{identifier(name)} USING <" for name in self.table.key)
+        reading = call.as_person(
+            "value",
+            f"SELECT pg_catalog.json_agg(countersign_scope.image(ROW({columns})) ORDER BY {order}) FROM ("
+            f"SELECT {columns} FROM {self.table.own_rows} WHERE {_between(columns, after, None)} ORDER BY {order}"
+            + (f" OFFSET {count - 1} LIMIT 1" if only_last else f" LIMIT {count}")
+            + ") AS keys",
+        )
+        try:
+            with call.worker.transaction(*call.begin(read_only=True)):
+                images = call.worker.ask(reading, call.seconds("write_seconds"))
+        except ServerError as error:
+            raise failures.of_run(call, error, "", [], wrote=False, unscoped=True) from None
+        return [tuple(read_image(image)) for image in msgspec.json.decode(images or b"[]")]
+
+    def require_independent(self, outcome: Outcome) -> None:
+        """What only a run can show: that one batch reaches into the rows of others."""
+        target = self.whole.targets[0].entry
+        roots = {delta.table.root for delta in outcome.deltas if delta.subject.oid == target.oid}
+        if any(delta.origin == "cascade" and delta.table.root in roots for delta in outcome.deltas):
+            raise _uncuttable(f"a foreign key carries it on to other rows of {target.name}")
+        if target.name in outcome.side_effects:
+            raise _uncuttable(f"a trigger writes other rows of {target.name}, or writes them in its place")
+
+
+def _between(columns: str, after: Key | None, last: Key | None) -> str:
+    bounds = [f"({columns}) {operator} {_row(key)}" for operator, key in ((">", after), ("<=", last)) if key]
+    return " AND ".join(bounds) or "true"
+
+
+def _row(key: Key) -> str:
+    return f"({', '.join(map(literal, key))})"
+
+
+def cut(call: Call, sql: str, clock: str) -> Cut:
+    whole, *others = prepare_writes(call, sql, clock)
+    if others:
+        raise _uncuttable("a backfill is one statement, and this is several")
+    ((tree, start, end),) = parse(sql)
+    facts = vet(tree, call.worker.server_version)
+    verb, node = facts.writes[0]
+    if len(facts.writes) > 1 or verb == "MERGE" or unwrap(tree)[1] is not node:
+        raise _uncuttable("it must be a plain UPDATE, DELETE or INSERT … SELECT, with no write inside a WITH")
+    entries, target = names.resolve(call, facts).entries, whole.targets[0]
+    filtered, relation = _source_of_insert(node, entries) if verb == "INSERT" else (node, node["relation"])
+    table = _keyed(call, entries[relation["location"]], relation)
+    written = _keyed(call, target.entry, node["relation"] | {"inh": False}) if verb == "INSERT" else table
+    if moved := sorted(target.assigned.intersection(table.key)):
+        raise _uncuttable(f"it sets {moved[0]}, which is in the key that the batches go by")
+    _refuse_reading_target(call, facts, entries, written, relation if verb == "INSERT" else None)
+
+    mark = f"/* {uuid.uuid4()} */"
+    edits = Edits(Source(sql), start, end)
+    last = _mark_where(edits, node, filtered, mark)
+    (marked,) = prepare_writes(call, edits.render(for_check=False), clock, generated=True)
+    assert marked.run_sql.count(mark) == 1
+    result = Cut(call, whole, table, reference(relation), marked, mark)
+    if verb == "INSERT":
+        _refuse_aggregates(result, edits, last, "sortClause" in filtered, clock)
+    return result
+
+
+def _source_of_insert(node: Node, entries: dict[int, Entry]) -> tuple[Node, Node]:
+    """The SELECT, and the table of which each row gives its own results."""
+    select = node.get("selectStmt", {}).get("SelectStmt", {})
+    for word in (word for clause, word in _ACROSS_ROWS.items() if clause in select):
+        raise _uncuttable(f"its {word} depends on rows of other batches")
+    if any("over" in call for call in descendants([select.get("targetList"), select.get("sortClause")], "FuncCall")):
+        raise _uncuttable("its window function depends on rows of other batches")
+    if node.get("onConflictClause", {}).get("action") == "ONCONFLICT_UPDATE":
+        raise _uncuttable("with ON CONFLICT DO UPDATE, several batches could write the same row")
+    kind, item = unwrap(select.get("fromClause", [None])[0])
+    while kind == "JoinExpr" and item["jointype"] in ("JOIN_INNER", "JOIN_LEFT") and "alias" not in item:
+        kind, item = unwrap(item["larg"])
+    is_table = kind == "RangeVar" and item["location"] in entries and "colnames" not in item.get("alias", {})
+    if not (is_table and "targetList" in select):
+        raise _uncuttable("an INSERT must select from a table, named first after FROM and not in a RIGHT or FULL join")
+    return select, item
+
+
+def _keyed(call: Call, entry: Entry, relation: Node) -> Table:
+    ((table, _),) = call.tables([entry.oid])
+    if not table.key or not set(table.key) <= set(entry.read):
+        raise _uncuttable(f"{entry.name} has no key that you can see")
+    if entry.has_children and not table.partitioned and relation.get("inh"):
+        raise _uncuttable(f"{entry.name} has inheritance children, among which its key is not unique (ONLY would do)")
+    return table
+
+
+def _refuse_reading_target(
+    call: Call, facts: Facts, entries: dict[int, Entry], written: Table, source: Node | None
+) -> None:
+    """An INSERT may copy rows of its own table, and may ask whether a row EXISTS there already."""
+    tests = [link for link in descendants(facts.writes[0][1], "SubLink") if link["subLinkType"] == "EXISTS_SUBLINK"]
+    allowed = {node["location"] for node in (source, *descendants(tests, "RangeVar")) if node} if source else set()
+    read = {entries[node["location"]].oid for node in facts.relations if node["location"] not in allowed}
+    for table, _ in call.tables(list(read)) if read else ():
+        if written.oid in table.lineage or table.oid in written.lineage:
+            raise _uncuttable(f"it reads {table.name} again, where later batches would find the work of earlier ones")
+
+
+def _mark_where(edits: Edits, node: Node, filtered: Node, mark: str) -> int:
+    """Gives the last token of the clause, or of what comes before its place."""
+    source = edits.source
+    first = (
+        span(edits, node["relation"])[1] + 1
+        if filtered is node
+        else source.at(filtered["targetList"][0]["ResTarget"]["location"])
+    )
+    end = source.find(first, "ORDER", "RETURNING")
+    if "onConflictClause" in node:
+        end = min(end, source.at(node["onConflictClause"]["location"]))
+    if "whereClause" in filtered:
+        edits.after(source.find(first, "WHERE"), " (")
+        edits.after(end - 1, f") {mark} ")
+    else:
+        edits.after(end - 1, f" WHERE true {mark} ")
+    return end - 1
+
+
+def _refuse_aggregates(cut: Cut, edits: Edits, last: int, is_sorted: bool, clock: str) -> None:
+    """PostgreSQL knows every aggregate: a SELECT that has one can't be sorted by a column of its table."""
+    call, column = cut.call, f"{identifier(cut.alias)}.{identifier(cut.table.key[0])}"
+    edits.after(*((last + 2, f" {column}, ") if is_sorted else (last, f" ORDER BY {column} ")))
+    check_privileges(call, cut.whole, call.seconds("write_seconds"))
+    try:
+        (sorted_by_key,) = prepare_writes(call, edits.render(for_check=False), clock, generated=True)
+        check_privileges(call, sorted_by_key, call.seconds("write_seconds"))
+    except Refusal as refusal:
+        if refusal.code != "invalid_sql":
+            raise
+        raise _uncuttable("its aggregate depends on rows of other batches") from None
+
+
+def _uncuttable(reason: str) -> Refusal:
+    return Refusal(
+        "statement_not_allowed",
+        f"This can't be cut into batches: {reason}.",
+        "Write it so that each row's change stands alone, or use propose_write for a few rows at a time.",
+    )

@@ -1,0 +1,161 @@
+"""propose_backfill, and the kind of proposal "backfill". turns.py does its work; its approval only lets that begin."""
+
+import time
+import uuid
+
+from countersign.calls import budgets
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.changes import perform
+from countersign.changes.snapshots import ChangeRecord
+from countersign.changes.undo.batched import InBatches
+from countersign.db.commands import BEGIN, Command, entry_point
+from countersign.features.backfills import cutting, looking, store, undoing
+from countersign.features.backfills.store import Backfill, Progress
+from countersign.features.backfills.summary import Summary
+from countersign.proposals import authority, previews, queue
+from countersign.proposals.authority import WRITING, Needs
+from countersign.proposals.kind import Kind, Result, now
+from countersign.proposals.previews import Preview, Terms
+from countersign.proposals.queue import Proposal
+
+_PAUSE_DAYS = 7  # a backfill can stay paused for this long, or for undo_days if that is longer
+_STOPPABLE = ("previewing", "running", "paused")
+
+
+@entry_point
+def open_backfill(proposal: str, new_progress: Progress, new_summary: Summary) -> None: ...
+
+
+@entry_point
+def open_change(change: str, proposal: str, approver: str, verdict: Reply) -> None: ...
+
+
+@entry_point
+def update_change(change: str, rows_changed: int, row_counts: dict[str, int], undo_days: int) -> None: ...
+
+
+def propose_backfill(call: Call, summary: str, sql: str) -> Reply:
+    kind = Backfilling(call, Proposal(store.KIND, summary, sql, needs_approver=True))
+    kind.prepare()
+    perform.check_privileges(call, kind.cut.whole, call.seconds("write_seconds"))
+    authority.require_budgets(call.agent, kind.needs)
+    budgets.spend_try(call, to_commit=False)
+    with call.worker.transaction(BEGIN):
+        proposal = queue.add(call, kind.proposal)
+        call.commit(_opening(call, proposal, step=0))
+    return queue.waiting_reply(proposal) | {
+        "state": "previewing",
+        "next": "Nothing is saved yet. It is previewed in the background, and then an approver decides. "
+        "check_proposal tells you how far it is.",
+    }
+
+
+def if_may_backfill(call: Call, listing: Reply) -> list[Reply]:
+    return [listing] if store.most_rows(call) else []
+
+
+def preview_again(call: Call, proposal: Proposal) -> None:
+    """After a change of policy: its rows might show what is hidden now, and were measured by other rules."""
+    with call.worker.transaction(BEGIN):
+        proposal, backfill = store.lock(call, proposal)
+        if proposal.state in ("waiting", "previewing") and backfill.progress.revision != call.agent.revision:
+            call.worker.commit(_opening(call, proposal, backfill.progress.step + 1))
+
+
+def _opening(call: Call, proposal: Proposal, step: int) -> Command[None]:
+    progress = Progress(now(), call.agent.revision, step, began=(time.time(), 0))
+    return open_backfill(proposal.id, progress, Summary())
+
+
+def keep_change(call: Call, backfill: Backfill) -> Command[None]:
+    """Brings the change's counts up to date. Its time to be undone runs from its last batch."""
+    progress, days = backfill.progress, call.limit("undo_days")
+    assert progress.undo_id is not None
+    return update_change(
+        progress.undo_id, progress.done, progress.row_counts, max(days, _PAUSE_DAYS) if backfill.work else days
+    )
+
+
+class Backfilling(Kind, InBatches):
+    name = store.KIND
+    needs = WRITING | Needs(gated=True)
+
+    def vet(self, clock: str) -> Needs:
+        call = self.call
+        store.require_within_limit(call, 0)
+        self.cut = cutting.cut(call, self.proposal.sql or "", clock)
+        needs = perform.needs_of([self.cut.whole])
+        if needs.held:
+            raise Refusal(
+                "statement_not_allowed",
+                "The dry runs of this table are held back, and a backfill must be previewed before anyone is asked.",
+                "Use propose_write.",
+            )
+        # A proposal that is not stored yet has no time.
+        if self.proposal.created_at and self.proposal.state == "waiting" and self._is_outdated():
+            preview_again(call, self.proposal)
+            raise Refusal(
+                "not_waiting",
+                "The policy has changed since the preview, so the backfill is being previewed again.",
+                "check_proposal says when it waits.",
+                state="previewing",
+            )
+        return needs
+
+    def _is_outdated(self) -> bool:
+        return store.load(self.call, self.proposal).progress.revision != self.call.agent.revision
+
+    def preview(self) -> Preview:
+        """Nothing is run again: each row is held to the one preview that was made of it."""
+        backfill = store.load(self.call, self.proposal)
+        summary, clock = backfill.summary, backfill.progress.clock
+        shown = summary.shown(looking.examples(self.call, backfill))
+        return Preview(shown, Terms(_fingerprint(backfill), summary.undo, clock), Needs(measures=summary.measures))
+
+    def apply(self, terms: Terms) -> Result:
+        call, backfill = self.call, store.load(self.call, self.proposal)
+        progress, summary = backfill.progress, backfill.summary
+        store.require_within_limit(call, progress.total)
+        progress.undo_id, progress.size = str(uuid.uuid4()), store.FIRST_SIZE
+        progress.rules = call.agent.options.get("rules", {})
+        if progress.total:
+            backfill.begin("commit", call.caller)
+        stage = "running" if backfill.work else None
+        records = [
+            open_change(progress.undo_id, self.proposal.id, call.caller, summary.undo),
+            backfill.save(stage),
+            keep_change(call, backfill),
+        ]
+        reply = {"undo_id": progress.undo_id, "row_count": 0}
+        return Result(
+            _fingerprint(backfill), reply, records, Needs(measures=summary.measures), state=stage or "committed"
+        )
+
+    def progress(self) -> Reply:
+        return looking.progress(self.call, self.proposal)
+
+    def stored_rows(self, row_offset: int) -> Reply | None:
+        return looking.show_backfill(self.call, self.proposal.id, row_offset, False, None)
+
+    def withdraw(self, state: str, note: str | None) -> tuple[str, list[Command[object]]]:
+        call, backfill = self.call, self.call.ask(store.find_backfill(self.proposal.id))
+        if not (backfill and backfill.work in ("preview", "commit") and self.proposal.state in _STOPPABLE):
+            state, closing = super().withdraw(state, note)
+        elif backfill.work == "preview":
+            closing = [queue.close(call, self.proposal, state, note)]
+        else:
+            backfill.work, state = None, "cancelled"
+            said = f"{call.caller} cancelled it after {backfill.progress.done:,} rows, which stay. {note or ''}"
+            closing = [backfill.save(state, said.strip()), keep_change(call, backfill)]
+        return state, [*closing, store.drop_unfinished_parts(self.proposal.id)]
+
+    @classmethod
+    def undo_in_batches(cls, call: Call, record: ChangeRecord, skip_conflicts: bool) -> Reply:
+        return undoing.request(call, record, skip_conflicts)
+
+
+def _fingerprint(backfill: Backfill) -> str:
+    """A preview that is made again has another clock."""
+    return previews.fingerprint_of([backfill.progress.clock, backfill.progress.total])

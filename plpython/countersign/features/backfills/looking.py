@@ -1,0 +1,109 @@
+"""How far a backfill is, and any of its rows on request."""
+
+import re
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.db.commands import entry_point
+from countersign.features.backfills import store
+from countersign.features.backfills.store import Backfill
+from countersign.proposals import queue
+from countersign.proposals.queue import Proposal
+
+_Row = dict[str, msgspec.Raw]  # parsed no deeper, so that every digit survives
+
+
+class _Page(msgspec.Struct):
+    rows: list[tuple[int, _Row]]  # each with the number of its section in the summary
+    total: int
+
+
+@entry_point
+def backfill_page(proposal: str, row_offset: int, most: int, only_skipped: bool) -> _Page: ...
+
+
+@entry_point
+def backfill_rows_by_key(
+    proposal: str, wanted: str, telltale: str, most: int, only_skipped: bool
+) -> list[tuple[int, _Row]]: ...
+
+
+@entry_point
+def backfill_rows_at(proposal: str, positions: list[int]) -> dict[int, _Row]: ...
+
+
+@entry_point
+def still_shows(agent: int, reads: dict[str, list[str]], since: str) -> bool: ...
+
+
+def progress(call: Call, proposal: Proposal) -> Reply:
+    backfill = call.ask(store.find_backfill(proposal.id))
+    if backfill is None:
+        return {}
+    progress, undoing = backfill.progress, backfill.progress.undoing
+    counts = {"total": progress.total, "done": progress.done, "skipped": progress.skipped}
+    if undoing:
+        counts = {"total": progress.done, "done": progress.restored, "skipped": undoing.skipped_count}
+        counts |= {"checked": undoing.checked} if backfill.work == "check" else {}
+    listed: Reply = {"skipped": undoing.skipped if undoing else progress.skipped_keys, "conflicts": progress.conflicts}
+    if any(listed.values()) and not _may_be_shown(call, backfill):
+        listed = {name: [] for name in listed}
+    listed |= {"not_restored": sorted(undoing.not_restored)} if undoing else {}
+    return {"progress": counts | _speed(backfill, counts["total"], proposal.state in store.STAGES.values())} | listed
+
+
+def _speed(backfill: Backfill, total: int, is_active: bool) -> Reply:
+    (began, handled), worked_at = backfill.progress.began, backfill.progress.worked_at
+    if not (is_active and backfill.handled > handled and worked_at > began):
+        return {"rows_per_second": None, "seconds_left": None}
+    rate = (backfill.handled - handled) / (worked_at - began)
+    # A preview does not know its total until it ends. After a check, the undo itself is still to come.
+    left = None if backfill.work == "preview" else total - backfill.handled + (total if backfill.work == "check" else 0)
+    return {"rows_per_second": round(rate, 1), "seconds_left": left and round(left / rate)}
+
+
+def show_backfill(call: Call, pending_id: str, row_offset: int, skipped: bool, key: str | None) -> Reply:
+    backfill = store.load(call, queue.find(call, pending_id, store.KIND))
+    if not _may_be_shown(call, backfill):
+        raise Refusal(
+            "out_of_scope",
+            "The agent's scope has narrowed since the preview, whose rows might show what is hidden now.",
+            "If the backfill still waits, dry_run previews it again.",
+        )
+    most = max(1, call.limit("preview_rows"))
+    if key is None:
+        page = call.ask(backfill_page(backfill.proposal_id, row_offset, most, skipped))
+    else:
+        found = call.ask(backfill_rows_by_key(backfill.proposal_id, key, _telltale(key), most, skipped))
+        page = _Page(found[row_offset:], len(found))
+    sections = backfill.summary.sections
+    rows = [sections[number].heading | {"cascade": sections[number].cascade} | row for number, row in page.rows]
+    return {
+        "rows": rows,
+        "total": page.total,
+        "next_offset": row_offset + most if row_offset + most < page.total else None,
+    }
+
+
+def _telltale(key: str) -> str:
+    """Text that the JSON of a row with this key is sure to hold."""
+    try:
+        cells = msgspec.json.decode(key, type=_Row)
+    except msgspec.ValidationError:
+        raise Refusal("invalid_argument", "key is not an object.", 'Name its columns, as in {"id": 7}.') from None
+    # Other values can be written in more than one way.
+    plain = (text for cell in cells.values() if re.fullmatch(r'\d+|"[\w -]*"', text := bytes(cell).decode()))
+    return max(plain, key=len, default="")
+
+
+def examples(call: Call, backfill: Backfill) -> list[dict[int, Reply]]:
+    chosen = backfill.summary.examples(call.limit("preview_rows"))
+    found = call.ask(backfill_rows_at(backfill.proposal_id, [position for each in chosen for position in each]))
+    return [{position: dict(found[position]) for position in positions} for positions in chosen]
+
+
+def _may_be_shown(call: Call, backfill: Backfill) -> bool:
+    return call.ask(still_shows(call.agent.id, backfill.summary.reads, backfill.progress.clock))

@@ -1,0 +1,115 @@
+"""Makes a backfill's preview: runs each batch, rolls it back, and keeps its rows. Then the proposal waits."""
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.usage import Impact
+from countersign.changes import by_key, compare, dry_run, measuring, sequences
+from countersign.changes.perform import Outcome, perform
+from countersign.changes.run import Run
+from countersign.db.commands import BEGIN, entry_point
+from countersign.features.backfills import pacing, store
+from countersign.features.backfills.kind import Backfilling, preview_again
+from countersign.features.backfills.store import Backfill, Part
+from countersign.features.backfills.summary import ShownRow, Summary
+from countersign.policy import limits
+from countersign.proposals import authority
+from countersign.proposals.previews import Terms
+from countersign.proposals.propose import judged
+from countersign.statements.prepare import Statement
+
+TOO_MUCH = ("too_many_rows", "too_large", "timeout")  # a smaller batch may do
+
+
+@entry_point
+def save_part(proposal: str, first_row: int, row_count: int, terms: Part, shown: list[ShownRow]) -> None: ...
+
+
+@entry_point
+def await_approval(proposal: str, minutes: int) -> None: ...
+
+
+def preview_batch(kind: Backfilling, backfill: Backfill) -> Impact:
+    call, cut, progress, summary = kind.call, kind.cut, backfill.progress, backfill.summary
+    if progress.revision != call.agent.revision:
+        preview_again(call, kind.proposal)
+        raise store.Overtaken
+    # An inserted row does not say which row it was made from, so all of the source's keys are kept.
+    is_insert = cut.verb == "INSERT"
+    size = min(progress.size, pacing.ROWS) if is_insert else progress.size
+    ahead = cut.next_keys(progress.after, size, only_last=not is_insert)
+    last = ahead[-1] if ahead else None
+    try:
+        with pacing.timeouts_as_refusals(call):
+            outcome, terms = _dry_run(call, cut.batch(progress.after, last), summary)
+    except Refusal as refusal:
+        if refusal.code not in TOO_MUCH or size == 1:
+            raise
+        progress.size = max(1, size // 4)
+        return Impact(0)
+    rows, records = len(outcome.deltas), []
+    # A full dry run is two transactions, of which the longer also holds the rehearsal.
+    progress.size = pacing.next_size(size, rows, call.held_seconds * (0.6 if effects_of(outcome) else 1))
+    cut.require_independent(outcome)
+    store.require_within_limit(call, progress.total + rows)
+    authority.require_standing(call.standing, kind.needs | outcome.needs)
+    if rows:
+        own = (delta for delta in outcome.deltas if delta.origin == "direct")
+        keys = ahead if is_insert else [by_key.key_of(cut.table, delta.before or {}) for delta in own]
+        part = Part(progress.after, last, keys, compare.row_digests(outcome), terms, effects_of(outcome))
+        shown = summary.add(call, outcome, terms, progress.total)
+        summary.measure(measuring.of(call, outcome.effects).measures)
+        summary.warnings |= {each["message"]: each["code"] for each in sequences.warnings(call, outcome.deltas)}
+        records.append(save_part(backfill.proposal_id, progress.total, rows, part, shown))
+    progress.total, progress.after = progress.total + rows, last
+    with call.worker.transaction(BEGIN):
+        store.hold(call, backfill)
+        call.worker.send(*records)
+        if last:
+            call.worker.commit(backfill.save("previewing", with_summary=True))
+        else:
+            _finish(kind, backfill)
+    return Impact(rows)
+
+
+def _dry_run(call: Call, statements: list[Statement], summary: Summary) -> tuple[Outcome, Terms]:
+    """A second run and a rehearsed undo can find nothing new in a batch that fires no trigger, and writes only columns
+    which an earlier one has. The commit holds each row to its preview in any case.
+    """
+    first = None
+    if summary.tried:
+        with call.transaction():
+            first = perform(Run(call), statements)
+        columns, terms = summary.tried
+        if not effects_of(first) and _written(first) <= columns:
+            compare.mask(first, dict(terms.filled))
+            return first, terms
+    outcome, terms = dry_run.agree(call, statements, first)
+    summary.tried = None if effects_of(outcome) else (_written(outcome), terms)
+    return outcome, terms
+
+
+def _written(outcome: Outcome) -> set[str]:
+    kinds = {(delta.table.name, delta.event, *delta.written) for delta in outcome.deltas}
+    return {f"{event} {table} {name}" for table, event, *names in kinds for name in ("", *names)}
+
+
+def effects_of(outcome: Outcome) -> list[str]:
+    """What a run did besides its own rows, in words."""
+    return [
+        *(f"fires the trigger {name}" for name in outcome.triggers),
+        *(f"has a trigger write {table}" for table in outcome.side_effects),
+        *(deed for effect in outcome.effects for deed in effect.irreversible),
+    ]
+
+
+def _finish(kind: Backfilling, backfill: Backfill) -> None:
+    call = kind.call
+    if kind.cut.whole.targets[0].unconditional:
+        backfill.summary.warnings[f"The statement has no WHERE: it reaches every row of {kind.cut.table.name}."] = (
+            "no_where"
+        )
+    backfill.work, backfill.summary.tried, backfill.progress.after = None, None, None
+    call.worker.send(
+        backfill.save(None, with_summary=True), await_approval(backfill.proposal_id, limits.REVIEW_MINUTES)
+    )
+    call.worker.commit(judged(kind, kind.preview()).save(call, backfill.proposal_id))

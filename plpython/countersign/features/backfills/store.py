@@ -1,0 +1,165 @@
+"""What is kept of a backfill between its batches. Each batch commits it together with its own work."""
+
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.refusals import Refusal
+from countersign.calls.tools import Reply
+from countersign.changes.by_key import Key
+from countersign.db.commands import Command, entry_point
+from countersign.features.backfills.summary import Summary
+from countersign.policy.limits import Limit
+from countersign.proposals import queue
+from countersign.proposals.previews import Terms
+from countersign.proposals.queue import Proposal
+
+KIND = "backfill"
+ROWS = Limit("backfill_rows", 0, 0, 100_000_000, "Rows in one backfill, cascades included. With 0, the agent has none.")
+FIRST_SIZE = 100
+LISTED = 100  # skipped rows that check_proposal names
+
+Work = Literal["preview", "commit", "check", "undo"]
+STAGES: dict[Work, str] = {"preview": "previewing", "commit": "running", "check": "undoing", "undo": "undoing"}
+
+
+class Undoing(msgspec.Struct):
+    # What to go back to, should the check find a conflict.
+    earlier_work: Work | None
+    earlier_stage: str | None
+    before: int | None = None  # the position of the last batch that was checked or undone
+    checked: int = 0
+    not_restored: set[str] = set()
+    skipped: list[Reply] = []
+    skipped_count: int = 0
+
+
+class Progress(msgspec.Struct):
+    clock: str  # the time that now() stands for, in every batch
+    revision: int  # of the agent's policy, when the preview began or the commit was last let go on
+    step: int = 0  # rises with every save, so that of two who work at once only the first can save
+    size: int = FIRST_SIZE  # how many keys the next batch takes
+    total: int = 0
+    after: Key | None = None  # the last key that has been previewed
+    # The commit.
+    undo_id: str | None = None
+    rules: dict[str, Any] = {}  # the agent's, as they were at the approval
+    part: int = 0  # the first row of the part in hand
+    offset: int = 0  # how many of its keys have been dealt with
+    left: list[int] | None = None  # which of its rows are not committed, once some are
+    done: int = 0
+    row_counts: dict[str, int] = {}
+    snapshots: int = 0
+    skipped: int = 0
+    skipped_keys: list[dict[str, msgspec.Raw]] = []
+    tolerates_drift: bool = False
+    undoing: Undoing | None = None
+    restored: int = 0
+    conflicts: list[Reply] = []  # that kept the last undo from beginning
+    # For the rate: the time and the count when it was last started or resumed, and the time of the last batch.
+    began: tuple[float, int] = (0, 0)
+    worked_at: float = 0
+
+
+class Part(msgspec.Struct):
+    """What the commit of one batch of the preview is held to."""
+
+    after: Key | None
+    last: Key | None
+    keys: list[Key]
+    digests: list[bytes]  # one for each row
+    terms: Terms
+    effects: list[str]  # the triggers that fired, and what they wrote
+
+
+class Backfill(msgspec.Struct):
+    proposal_id: str
+    work: Work | None
+    actor: str
+    progress: Progress
+    summary: Summary
+
+    @property
+    def handled(self) -> int:
+        """How many rows the work in hand has got through."""
+        progress, undoing = self.progress, self.progress.undoing
+        if undoing and self.work != "commit":
+            return undoing.checked if self.work == "check" else progress.restored + undoing.skipped_count
+        return progress.total if self.work == "preview" else progress.done + progress.skipped
+
+    def begin(self, work: Work, actor: str) -> None:
+        self.work, self.actor = work, actor
+        self.progress.began = time.time(), self.handled
+
+    def save(self, stage: str | None, note: str | None = None, with_summary: bool = False) -> Command[None]:
+        """Under the proposal's lock."""
+        self.progress.step, self.progress.worked_at = self.progress.step + 1, time.time()
+        summary = self.summary if with_summary else None
+        return save_backfill(self.proposal_id, self.work, self.actor, self.progress, summary, stage, note)
+
+
+class Overtaken(Exception):
+    """Someone has paused or cancelled the backfill, or done the batch, since it was read."""
+
+
+@entry_point
+def find_backfill(proposal: str) -> Backfill | None: ...
+
+
+@entry_point
+def save_backfill(
+    proposal: str, new_work: Work | None, new_actor: str, new_progress: Progress, new_summary: Summary | None,
+    new_stage: str | None, new_note: str | None,
+) -> None: ...  # fmt: skip
+
+
+@entry_point
+def hold_backfill(proposal: str, step: int, expected_stage: str) -> bool: ...
+
+
+@entry_point
+def drop_unfinished_parts(proposal: str) -> None: ...
+
+
+def load(call: Call, proposal: Proposal) -> Backfill:
+    backfill = call.ask(find_backfill(proposal.id))
+    if backfill is None:
+        raise Refusal(
+            "not_found", "What was kept of this backfill has been erased.", "check_proposal says how it ended."
+        )
+    return backfill
+
+
+def lock(call: Call, proposal: Proposal) -> tuple[Proposal, Backfill]:
+    """Waits for the batch in hand, and keeps the next from starting until this transaction ends."""
+    return queue.lock(call, proposal), load(call, proposal)
+
+
+def hold(call: Call, backfill: Backfill) -> None:
+    """As lock(), for a batch."""
+    assert backfill.work is not None
+    if not call.ask(hold_backfill(backfill.proposal_id, backfill.progress.step, STAGES[backfill.work])):
+        raise Overtaken
+
+
+def most_rows(call: Call) -> int:
+    """An agent has no such limit stored until the policy is next applied after an upgrade."""
+    return int(call.agent.limits.get(ROWS.name, ROWS.default))
+
+
+def require_within_limit(call: Call, rows: int) -> None:
+    most = most_rows(call)
+    if not most:
+        raise Refusal(
+            "not_permitted",
+            f"The policy gives {call.agent.name} no backfill_rows, which a backfill needs.",
+            "Use propose_write, or ask the administrator.",
+        )
+    if rows > most:
+        raise Refusal(
+            "too_many_rows",
+            f"The backfill would change more than {most:,} rows, which is all that backfill_rows allows.",
+            "Narrow the WHERE clause, or ask the administrator.",
+        )

@@ -1,0 +1,195 @@
+"""Adds the batches of a preview up to what an approver is shown. It takes the same room for any number of rows."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from countersign.calls.call import Call
+from countersign.calls.tools import Reply
+from countersign.changes import compare, masking, showing
+from countersign.changes.perform import Outcome
+from countersign.changes.rows import Delta
+from countersign.features.backfills import edits
+from countersign.proposals import previews, rules
+from countersign.proposals.previews import Terms
+from countersign.proposals.rules import Measure
+
+_KINDS = 50  # of edit, in one table
+_OTHER = "other kinds of edit"
+_EXAMPLES = 20
+_RARE = 0.01  # the share of a table's rows below which a kind of edit is unlike the rest
+_GROUPS = 20
+_GROUP_BYTES = 2000
+
+ShownRow = tuple[int, Reply]  # the number of its section, and the row
+
+
+class KindOfEdit(msgspec.Struct):
+    row_count: int = 0
+    examples: list[int] = []  # positions in the whole preview
+
+
+class Section(msgspec.Struct):
+    """The rows that one verb changes in one table."""
+
+    verb: str
+    table: str
+    cascade: bool
+    columns: list[str] = []
+    assigned: list[str] = []
+    counters: list[str] = []
+    row_count: int = 0
+    unchanged: int = 0
+    groups: dict[str, int] = {}  # by the JSON of their before and after
+    kinds: dict[str, KindOfEdit] = {}
+
+    @property
+    def heading(self) -> Reply:
+        return {"statement": 1, "verb": self.verb, "table": self.table}
+
+    @property
+    def unusual(self) -> dict[str, KindOfEdit]:
+        """Rarest first."""
+        kinds = sorted(self.kinds.items(), key=lambda item: item[1].row_count)
+        return {name: kind for name, kind in kinds[:-1] if kind.row_count <= _RARE * self.row_count}
+
+
+class Summary(msgspec.Struct):
+    sections: list[Section] = []
+    reads: dict[str, list[str]] = {}  # by table: the columns that its rows show
+    triggers: set[str] = set()
+    side_effects: dict[str, dict[str, int]] = {}
+    filled: set[str] = set()
+    warnings: dict[str, str] = {}  # the code of each message
+    undo: dict[str, Any] = msgspec.field(default_factory=lambda: {"possible": True, "not_restored": []})
+    measures: tuple[Measure, ...] = ()
+    # The columns that the last full dry run wrote, and what it found of them.
+    tried: tuple[set[str], Terms] | None = None
+
+    def add(self, call: Call, outcome: Outcome, terms: Terms, first_row: int) -> list[ShownRow]:
+        """Gives a row for each of the outcome's deltas, in their order. Its transaction must be over."""
+        statement, context = outcome.statements[0], showing.Context(call, outcome.deltas, with_rest=False)
+        grouped: dict[tuple[str, str, bool], dict[int, tuple[Delta, list[str]]]] = defaultdict(dict)
+        for index, delta in enumerate(outcome.deltas):
+            heading = delta.event.upper(), delta.subject.name, delta.origin == "cascade"
+            grouped[heading][index] = delta, compare.changed(statement, delta)
+        rows: dict[int, ShownRow] = {}
+        for heading, members in grouped.items():
+            number, section = self._section(heading)
+            first = next(iter(members.values()))[0]
+            part = showing.section(1, *heading[:2], list(members.values()), context, compare.assigned(statement, first))
+            _add_counts(section, part)
+            self.reads[section.table] = first.entry.read if first.entry else []
+            edited = iter(part["rows"])
+            for index, (delta, changed) in members.items():
+                is_listed = changed or delta.event != "update"
+                row = next(edited) if is_listed else {"key": delta.key(delta.old) or {}, "before": {}, "after": {}}
+                rows[index] = number, row
+                _add_kind(section, edits.describe(delta, changed), first_row + index)
+        self._add_facts(outcome, terms)
+        return [rows[index] for index in range(len(rows))]
+
+    def measure(self, measures: tuple[Measure, ...]) -> None:
+        self.measures = rules.added_up(self.measures + measures)
+
+    def _section(self, heading: tuple[str, str, bool]) -> tuple[int, Section]:
+        known = [(section.verb, section.table, section.cascade) for section in self.sections]
+        if heading not in known:
+            known.append(heading)
+            self.sections.append(Section(*heading))
+        return known.index(heading), self.sections[known.index(heading)]
+
+    def _add_facts(self, outcome: Outcome, terms: Terms) -> None:
+        self.triggers.update(outcome.triggers)
+        for table, events in outcome.side_effects.items():
+            self.side_effects[table] = dict(Counter(self.side_effects.get(table, {})) + events)
+        for delta in (delta for delta in outcome.deltas if delta.new_masks):
+            self.filled.update(f"{delta.subject.name}.{name}" for name in delta.new_masks if name in delta.visible)
+        self.warnings |= dict.fromkeys(masking.caveats(outcome.deltas), "masked")
+        if self.undo["possible"]:
+            lost = sorted({*self.undo["not_restored"], *terms.undo["not_restored"]})
+            self.undo = terms.undo | {"not_restored": lost} if terms.undo["possible"] else terms.undo
+
+    def examples(self, most: int) -> list[list[int]]:
+        """For each section, the positions of the rows to show: those unlike the rest, then some of every other kind."""
+        chosen = []
+        for section in self.sections:
+            unusual = [position for kind in section.unusual.values() for position in kind.examples]
+            usual = [kind.examples for name, kind in section.kinds.items() if name not in section.unusual]
+            in_turn = [examples[turn] for turn in range(_EXAMPLES) for examples in usual if turn < len(examples)]
+            room_for_usual = min(len(usual), most // 2)
+            chosen.append((unusual[: most - room_for_usual] + in_turn)[:most])
+        return chosen
+
+    def shown(self, rows: list[dict[int, Reply]]) -> Reply:
+        """The fields of a preview. `rows` has each section's examples, by their positions."""
+        parts = [_shown(section, examples) for section, examples in zip(self.sections, rows, strict=True)]
+        warnings = [previews.warning(code, message) for message, code in self.warnings.items()]
+        if not parts:
+            warnings.append(previews.warning("nothing_matches", "The statement matches no row."))
+        if not self.undo["possible"]:
+            warnings.append(previews.warning("not_undoable", f"This change can't be undone. {self.undo['reason']}"))
+        details: dict[str, str | None] = {
+            f"Kinds of edit in {part['table']}" + " by cascade" * section.cascade: "\n".join(
+                f"{kind['row_count']:,}: {kind['edit']}" + " (unlike the rest)" * kind["unusual"]
+                for kind in part["edits"]
+            )
+            for section, part in zip(self.sections, parts, strict=True)
+        }
+        return (
+            previews.blank(self.undo)
+            | previews.labelled(details)
+            | {
+                "row_count": sum(section.row_count for section in self.sections),
+                "statements": [part for section, part in zip(self.sections, parts, strict=True) if not section.cascade],
+                "cascades": [part for section, part in zip(self.sections, parts, strict=True) if section.cascade],
+                "triggers": sorted(self.triggers),
+                "side_effects": showing.of_side_effects({table: Counter(n) for table, n in self.side_effects.items()}),
+                "filled_at_confirm": sorted(self.filled),
+                "warnings": warnings,
+            }
+        )
+
+
+def _add_counts(section: Section, part: Reply) -> None:
+    section.row_count += part["row_count"]
+    section.unchanged += part["unchanged"]
+    section.columns, section.assigned = part["columns"] or section.columns, part["assigned"] or section.assigned
+    section.counters = sorted({*section.counters, *part.get("counters", ())})
+    groups = Counter(section.groups)
+    for group in part["groups"]:
+        if len(edit := msgspec.json.encode([group["before"], group["after"]]).decode()) <= _GROUP_BYTES:
+            groups[edit] += group["row_count"]
+    section.groups = dict(groups.most_common(5 * _GROUPS))
+
+
+def _add_kind(section: Section, name: str, position: int) -> None:
+    if (kind := section.kinds.get(name)) is None:
+        kind = section.kinds.setdefault(name if len(section.kinds) < _KINDS else _OTHER, KindOfEdit())
+    kind.row_count += 1
+    if len(kind.examples) < _EXAMPLES:
+        kind.examples.append(position)
+
+
+def _shown(section: Section, examples: dict[int, Reply]) -> Reply:
+    unusual = {position: name for name, kind in section.unusual.items() for position in kind.examples}
+    groups = [
+        (msgspec.json.decode(edit, type=list[msgspec.Raw]), count)
+        for edit, count in Counter(section.groups).most_common(_GROUPS)
+    ]
+    kinds = sorted(section.kinds.items(), key=lambda item: -item[1].row_count)
+    return section.heading | {
+        "row_count": section.row_count,
+        "unchanged": section.unchanged,
+        "withheld": 0,
+        "groups": [{"row_count": count, "before": before, "after": after} for (before, after), count in groups],
+        "edits": [
+            {"edit": name, "row_count": kind.row_count, "unusual": name in section.unusual} for name, kind in kinds
+        ],
+        "columns": section.columns,
+        "assigned": section.assigned,
+        "rows": [row | ({"unusual": unusual[at]} if at in unusual else {}) for at, row in examples.items()],
+        "truncated": len(examples) < section.row_count,
+        **({"counters": section.counters} if section.counters else {}),
+    }

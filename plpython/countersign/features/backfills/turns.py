@@ -1,0 +1,83 @@
+"""Works on backfills in turns of a few batches. Each is a call: the agent's for a preview, and then the approver's.
+
+So a turn is admitted, limited and logged like any other call. run_backfill() in SQL says what becomes of its refusal.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+
+from countersign.calls import failures
+from countersign.calls.call import Call, configure
+from countersign.calls.jobs import JobContext
+from countersign.calls.tools import Reply
+from countersign.calls.usage import Impact
+from countersign.db.commands import BEGIN, entry_point
+from countersign.features.backfills import committing, pacing, previewing, store, undoing
+from countersign.features.backfills.kind import Backfilling
+from countersign.features.backfills.store import Backfill
+from countersign.proposals import queue
+from countersign.proposals.queue import Proposal
+
+_TURN_SECONDS = 1.0  # the dispatcher's other jobs wait for it
+
+
+@entry_point
+def take_backfill_turn() -> Reply | None: ...
+
+
+@entry_point
+def end_backfill_turn(turn: Reply, refusal: Reply | None) -> Reply: ...
+
+
+def run_backfill(context: JobContext) -> Reply:
+    """For the service host. Its namesake in SQL takes the same steps for the other."""
+    worker = context.worker
+    with worker.transaction(BEGIN, configure({"idle_in_transaction_session_timeout": 0})):
+        if (turn := worker.ask(take_backfill_turn())) is None:
+            return {"ok": True, "ran": None}
+        reply = context.call(turn["actor"], advance_backfill.__name__, {"pending_id": turn["pending_id"]})
+        ran = worker.ask(end_backfill_turn(turn, reply.get("error")))
+        worker.commit()
+    return ran
+
+
+def advance_backfill(call: Call, pending_id: str) -> Reply:
+    proposal = queue.find(call, pending_id, store.KIND)
+    backfill, impact = store.load(call, proposal), Impact(0)
+    work, until = backfill.work, time.monotonic() + _TURN_SECONDS
+    if work is None or proposal.state != store.STAGES[work] or call.caller != backfill.actor:
+        return {"row_count": 0}
+    batch = _batches(call, proposal, backfill)
+    call.usage.impact, call.usage.produced_id = impact, backfill.progress.undo_id or proposal.id
+    # A batch that only finds out that it must be smaller saves nothing, so the turn goes on until one has.
+    first_step = backfill.progress.step
+    while backfill.work == work and (time.monotonic() < until or backfill.progress.step == first_step):
+        call.held_seconds = 0
+        try:
+            done = batch(backfill)
+        except store.Overtaken:
+            break
+        except Exception as error:
+            # The log must have the rows that this turn has changed. If the trouble lasts, the next turn meets it too.
+            if impact.row_count and failures.general(error):
+                break
+            raise
+        impact.row_count = (impact.row_count or 0) + (done.row_count or 0)
+        impact.deleted += done.deleted
+        impact.changed_columns = sorted({*impact.changed_columns, *done.changed_columns})
+        pacing.rest_for_replicas(call)
+    return {"row_count": impact.row_count}
+
+
+def _batches(call: Call, proposal: Proposal, backfill: Backfill) -> Callable[[Backfill], Impact]:
+    pacing.allow_batches(call)
+    if backfill.work in ("check", "undo"):
+        return functools.partial(undoing.undo_batch, call)
+    kind = Backfilling(call, proposal)
+    kind.prepare(backfill.progress.clock)
+    return functools.partial(previewing.preview_batch if backfill.work == "preview" else committing.commit_batch, kind)
+
+
+def never_listed(call: Call, listing: Reply) -> list[Reply]:
+    return []
