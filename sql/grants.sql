@@ -77,6 +77,18 @@ GRANT EXECUTE ON FUNCTION countersign.own_agents TO {{prefix}}_persons;
 GRANT SELECT ON countersign.prio_mcp_usage_statistics, countersign.ai_activity_log, countersign.data_access, countersign.usage
     TO {{prefix}}_persons;
 GRANT SELECT (id, person_name) ON countersign.agents TO {{prefix}}_persons;
+-- apply keeps the group's members. These are the persons of a policy that an earlier version applied.
+DO $$
+DECLARE
+    person regrole;
+BEGIN
+    FOR person IN
+        SELECT DISTINCT a.person FROM countersign.agents a JOIN pg_roles r ON r.oid = a.person
+        WHERE retired_at IS NULL AND r.oid NOT IN (SELECT member FROM pg_auth_members WHERE roleid = '{{prefix}}_persons'::regrole)
+    LOOP
+        EXECUTE format('GRANT {{prefix}}_persons TO %s', person);
+    END LOOP;
+END $$;
 
 GRANT EXECUTE ON FUNCTION countersign.decides_for, countersign.decides_under TO {{prefix}}_approvers;
 GRANT SELECT ON countersign.proposal_log TO {{prefix}}_approvers;

@@ -63,6 +63,10 @@ BEGIN
     EXECUTE format('ALTER VIEW %s OWNER TO %I', rows_view, countersign_private.role_name('lens', agent));
     EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', rows_view,
                    (SELECT person FROM countersign.agents WHERE id = agent));
+    IF coalesce(entry->'masks', '{}') = '{}' AND coalesce(entry->'matches', '[]') = '[]' THEN
+        EXECUTE format('GRANT SELECT ON %s TO %I', check_view, scope_role);
+        grants := grants - 'read';
+    END IF;
     IF (grants->'delete')::boolean THEN
         EXECUTE format('GRANT DELETE ON %s TO %I', check_view, scope_role);
     END IF;
@@ -95,6 +99,3 @@ CREATE OR REPLACE FUNCTION countersign_private.filter_view_oids(entries bigint[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT to_regclass('countersign_scope.rows_' || id)::bigint FROM unnest(entries) AS id)
 $$;
-
--- Those that an earlier version made may have other grants.
-SELECT countersign_private.drop_filter_views(id) FROM countersign.scope_tables WHERE row_filter IS NOT NULL;
