@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from agentctl import database, output
-from agentctl.database import Connection
+from agentctl.database import Connection, Problem
 from agentctl.options import calling_tools, connected, json_option
+from agentctl.review import wording
 
 
 @click.command()
@@ -21,18 +22,25 @@ from agentctl.options import calling_tools, connected, json_option
     help="A timestamp, in the session's time zone unless it names one, or an age such as '2 hours'.",
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
+@click.option("--skip-conflicts", is_flag=True, help="Restore the rows that can be, and list the rest.")
 @json_option
 def undo(
-    connection: Connection, undo_id: str | None, agent: str | None, since: str | None, dry_run: bool, as_json: bool
+    connection: Connection,
+    undo_id: str | None,
+    agent: str | None,
+    since: str | None,
+    dry_run: bool,
+    skip_conflicts: bool,
+    as_json: bool,
 ) -> None:
     """Undo one change, or all of an agent's since a time.
 
-    Works with the kill switch off. Exits with 1 on a conflict.
+    Works with the kill switch off. Exits with 1 on a conflict, also one that is skipped.
     """
+    if dry_run and skip_conflicts:
+        raise click.UsageError("--dry-run lists the conflicts, and can't be combined with --skip-conflicts.")
     if undo_id and not (agent or since or dry_run):
-        reply = database.call_or_raise(connection, "undo_write", undo_id=undo_id)
-        kept = [f"Not restored: {', '.join(reply['not_restored'])}"] if reply.get("not_restored") else []
-        output.show(reply, as_json, f"Undone: {_rows(reply)}." if reply["state"] == "undone" else reply["next"], *kept)
+        _undo_one(connection, undo_id, skip_conflicts, as_json)
         return
     if undo_id or not (agent and since):
         raise click.UsageError("Give either UNDO_ID alone, or --agent and --since.")
@@ -40,23 +48,51 @@ def undo(
         since = database.value(connection, "SELECT (now() - %s::interval)::text", age[1])
     # Read here, in this session's time zone, which a service does not share.
     since = database.value(connection, "SELECT to_json(%s::timestamptz) #>> '{}'", since)
-    reply = database.call_or_raise(connection, "undo_since", agent=agent, since=since, dry_run=dry_run)
+    reply = database.call_or_raise(
+        connection, "undo_since", agent=agent, since=since, dry_run=dry_run, skip_conflicts=skip_conflicts
+    )
     output.show(reply, as_json, *_report(reply))
-    if reply["conflicts"]:
+    if reply["conflicts"] or reply["partly_undone"]:
+        raise SystemExit(1)
+
+
+def _undo_one(connection: Connection, undo_id: str, skip_conflicts: bool, as_json: bool) -> None:
+    reply = database.call(connection, "undo_write", undo_id=undo_id, skip_conflicts=skip_conflicts)
+    if not reply["ok"]:
+        message, *more = map(output.inert, wording.refusal(reply["error"]))
+        if reply["error"]["code"] == "undo_conflict" and not skip_conflicts:
+            more.append("--skip-conflicts restores the other rows.")
+        raise Problem(f"{message} [{reply['error']['code']}]", "\n".join(more), reply)
+    if reply["state"] not in ("undone", "partly_undone"):
+        output.show(reply, as_json, reply["next"])
+        return
+    output.show(reply, as_json, *wording.undone(reply).lines, *_unlisted(reply))
+    if reply["state"] == "partly_undone":
         raise SystemExit(1)
 
 
 def _report(reply: dict[str, Any]) -> Iterator[str]:
-    dry_run = reply["dry_run"]
-    labels = {"undone": "would undo" if dry_run else "undone", "conflicts": "CONFLICT", "not_tried": "not tried"}
-    for name, label in labels.items():
+    dry_run, in_part = reply["dry_run"], len(reply["partly_undone"])
+    labels = {"undone": "would undo" if dry_run else "undone", "partly_undone": "IN PART"}
+    for name, label in (labels | {"conflicts": "CONFLICT", "not_tried": "not tried"}).items():
         for change in reply[name]:
             yield f"{label:10}  {change['undo_id']}  {_rows(change)}  {change['summary']}"
             if error := change.get("error"):
                 yield f"{'':12}{error['message']}"
-                for row in error.get("conflicts", []):
-                    yield f"{'':14}{row['table']} {output.as_json(row['key'], 0)} {', '.join(row.get('columns', []))}"
-    yield f"{len(reply['undone'])} {'can be ' * dry_run}undone, {len(reply['conflicts'])} in conflict."
+                yield from (f"{'':14}{_conflict(row)}" for row in error.get("conflicts", []))
+            yield from (f"{'':12}{line}" for line in (*map(_conflict, change.get("skipped", [])), *_unlisted(change)))
+    undone = f"{len(reply['undone'])} {'can be ' * dry_run}undone, " + f"{in_part} in part, " * bool(in_part)
+    yield f"{undone}{len(reply['conflicts'])} in conflict."
+
+
+def _unlisted(change: dict[str, Any]) -> list[str]:
+    more = change.get("skipped_count", 0) - len(change.get("skipped", []))
+    return [f"and {more} more"] if more > 0 else []
+
+
+def _conflict(row: dict[str, Any]) -> str:
+    named = f"{row['table']} {output.as_json(row['key'], 0)} {', '.join(row.get('columns', []))}"
+    return f"{named.rstrip()}: {row['reason']}"
 
 
 def _rows(change: dict[str, Any]) -> str:

@@ -39,7 +39,10 @@ WITH kept AS MATERIALIZED (
     SELECT c.undo_id, a.name AS agent, c.position, countersign_private.undo_obstacle(c.undo_id) AS why
     FROM countersign.commits c JOIN countersign.proposals p ON p.id = c.proposal_id
     JOIN countersign.agents a ON a.id = p.agent_id
-    WHERE c.undone_at IS NULL AND c.undo_until > now() AND (c.undo_plan->'verdict'->'possible')::boolean)
+    WHERE c.undone_at IS NULL AND c.undo_until > now() AND (c.undo_plan->'verdict'->'possible')::boolean
+      AND (c.position > (SELECT max(position) FROM countersign.commits) - 1000 OR c.undo_id IN (
+          SELECT undo_id FROM countersign.snapshots
+          WHERE relation IN (SELECT unnest(countersign_private.migrated_tables())))))
 SELECT undo_id::text AS id, agent, why, (SELECT countersign_private.migrated_tables())
        && ARRAY(SELECT relation FROM countersign_private.changed_tables(undo_id)) AS is_new
 FROM kept WHERE why IS NOT NULL ORDER BY position DESC"""

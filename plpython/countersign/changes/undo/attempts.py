@@ -51,6 +51,7 @@ class Attempts:
     snapshots: list[Snapshot]
     as_agent: bool
     unscoped: bool  # the change is an action's
+    _passed: set[Group] | None = None  # in the last try that did
 
     def pending(self, run: Run) -> Change:
         """The rows that no earlier undo has restored."""
@@ -75,7 +76,10 @@ class Attempts:
             found = groups.of(run, change, indivisible=self.unscoped)
         obstacles: Staying = {}
         # In another order each time, so that an undo which runs out of time gets further when it is repeated.
-        going = self._sift(found, random.sample(found.groups, len(found.groups)), obstacles)
+        going = self._sift(found, random.sample(found.groups, len(found.groups)), obstacles, None)
+        # Halves that can each go back may be too much together, as for a CHECK on a sum that a trigger keeps.
+        if going and set(going) != self._passed and self._try(found, going, row_by_row=True)[0]:
+            going = self._sift(found, going, obstacles, [])
         if len(going) == len(found.groups):
             return {}
         positions = found.positions(going) if going else set()
@@ -101,13 +105,18 @@ class Attempts:
         tallies = {position + first_position: cells for position, cells in moved.items()}
         return mark_restored(self.record.undo_id, self.call.caller, restored, tallies, reversal.residue.left)
 
-    def _sift(self, found: Groups, candidates: list[Group], obstacles: Staying) -> list[Group]:
-        """An edited row gives itself away. A constraint or a trigger names no row, which is then found by halving."""
+    def _sift(
+        self, found: Groups, candidates: list[Group], obstacles: Staying, beside: list[Group] | None
+    ) -> list[Group]:
+        """An edited row gives itself away. A constraint or a trigger names no row, which is then found by halving.
+
+        Each half is tried by itself, which is fast; or, with `beside`, together with all that have passed before it.
+        """
         while candidates:
             if self.call.held_seconds > self.call.seconds("write_seconds") / 2:
                 obstacles |= {position: _UNTRIED for group in candidates for position in group}
                 return []
-            refusal, blamed = self._try(found.positions(candidates), row_by_row=len(candidates) == 1)
+            refusal, blamed = self._try(found, [*(beside or []), *candidates], row_by_row=len(candidates) == 1)
             if refusal is None:
                 break
             obstacles |= blamed
@@ -119,15 +128,18 @@ class Attempts:
                 obstacles |= dict.fromkeys(candidates[0], Obstacle(conflicts.reason_of(refusal)))
                 return []
             else:
-                halves = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
-                return [group for half in halves for group in self._sift(found, half, obstacles)]
+                middle = len(candidates) // 2
+                first = self._sift(found, candidates[:middle], obstacles, beside)
+                return first + self._sift(
+                    found, candidates[middle:], obstacles, None if beside is None else beside + first
+                )
         return candidates
 
-    def _try(self, positions: set[int], row_by_row: bool) -> tuple[Refusal | None, Staying]:
+    def _try(self, found: Groups, going: list[Group], row_by_row: bool) -> tuple[Refusal | None, Staying]:
         with self.call.transaction():
             run = Run(self.call)
             change = self.pending(run)
-            reversal = self._prepare(run, change.only(positions))
+            reversal = self._prepare(run, change.only(found.positions(going)))
             reversal.row_by_row = row_by_row
             try:
                 self._perform(reversal, change)
@@ -135,6 +147,7 @@ class Attempts:
                 if not is_about_rows(refusal):
                     raise
                 return refusal, reversal.blamed
+        self._passed = set(going)
         return None, {}
 
     def _unwind_features(self) -> None:
