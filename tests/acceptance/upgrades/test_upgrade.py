@@ -40,6 +40,8 @@ def test_every_view_keeps_its_rows(upgrade):
     for view in upgrade.before.views.keys() - {"message_facts"}:
         old = upgrade.before.views[view]
         assert old, f"history.py stores nothing that shows in {view}"
+        if view == "ai_usage_summary":  # whose counts once took in approvers' calls, and left out imports and builds
+            old = [{name: row[name] for name in ("hour", "agent", "person", "person_writes")} for row in old]
         new = [lasting(row, old[0]) for row in upgrade.after.views[view]]
         assert [row for row in old if lasting(row, old[0]) not in new] == [], view
 
