@@ -8,6 +8,7 @@ import psycopg
 
 from agentctl import output
 from agentctl.commands import (
+    backfills,
     dispatcher,
     incidents,
     keys,
@@ -43,7 +44,14 @@ COMMANDS_BY_USER: dict[str, list[click.Command]] = {
         notices.notices,
         servers.web,
     ],
-    "approvers": [reviewing.review, reviewing.proposals, incidents.undo, queries.queries, oversight.builds],
+    "approvers": [
+        reviewing.review,
+        reviewing.proposals,
+        incidents.undo,
+        queries.queries,
+        backfills.backfills,
+        oversight.builds,
+    ],
     "analysts and approvers": [oversight.log, oversight.usage],
     "agents": [servers.mcp, transfers.import_, transfers.export],
 }

@@ -195,6 +195,9 @@ GRANT EXECUTE ON FUNCTION countersign.claim_outbox_item, countersign.report_outb
     countersign.queue_test_notice, countersign.decides_for TO {{prefix}}_operators;
 GRANT SELECT ON countersign.outbox TO {{prefix}}_operators, {{prefix}}_approvers;
 
+-- Backfills.
+GRANT EXECUTE ON FUNCTION countersign.run_backfill, countersign.pause_backfill, countersign.resume_backfill TO {{prefix}}_operators;
+
 -- Builds. It shows an approver only the agents that they decide for.
 GRANT EXECUTE ON FUNCTION countersign.list_builds TO {{prefix}}_approvers;
 

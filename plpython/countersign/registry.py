@@ -6,6 +6,7 @@ from countersign.calls.call import Registry
 from countersign.changes import tools as changes
 from countersign.changes.kind import Write
 from countersign.changes.undo.kind import Undo
+from countersign.features.backfills.feature import BACKFILLS
 from countersign.features.builds.feature import BUILDS
 from countersign.features.exports.feature import EXPORTS
 from countersign.features.imports.feature import IMPORTS
@@ -19,7 +20,7 @@ from countersign.proposals.kind import Kind
 from countersign.reads import tools as reads
 
 # In the order in which their SQL is applied and their keys are read. Saved queries rely on the keys of builds.
-FEATURES = (PROCESSES, MESSAGES, IMPORTS, EXPORTS, BUILDS, SAVED, NOTICES)
+FEATURES = (PROCESSES, MESSAGES, IMPORTS, EXPORTS, BUILDS, SAVED, BACKFILLS, NOTICES)
 
 _CORE_TOOLS = [*identity.TOOLS, *reads.TOOLS, *changes.TOOLS, *proposals.TOOLS]
 _CORE_KINDS: list[type[Kind]] = [Write, Undo]
