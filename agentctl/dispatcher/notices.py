@@ -77,6 +77,8 @@ def _proposal_facts(event: str, proposal: Record) -> dict[str, str]:
     if counts := proposal["row_counts"]:
         saved = (f"{outline.counted(count)} {verb}" for verb, count in counts.items() if count)
         facts["Saved"] = ", ".join(saved) or "no rows"
+    elif count := proposal["message_count"]:
+        facts["Totals"] = outline.counted(count, "message")
     elif totals := proposal["totals"]:
         more = f"; and {len(totals) - _LISTED_TOTALS} more" if len(totals) > _LISTED_TOTALS else ""
         facts["Totals"] = outline.totals({"statements": totals[:_LISTED_TOTALS], "cascades": []}) + more

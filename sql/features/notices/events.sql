@@ -50,7 +50,8 @@ CREATE OR REPLACE FUNCTION countersign_private.note_waiting_proposals(remind_min
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO countersign.notice_events AS e (event, agent_id, proposal_id, basis, facts)
     SELECT due.event, p.agent_id, p.id, present.basis, jsonb_build_object(
-        'state', p.state, 'totals', countersign_private.preview_totals(p.current_preview_id))
+        'state', p.state, 'totals', countersign_private.preview_totals(p.current_preview_id),
+        'message_count', (SELECT body->'mailing'->'total' FROM countersign.previews WHERE id = p.current_preview_id))
     FROM countersign.proposals p, countersign.installation i,
          LATERAL (SELECT concat_ws(' ', i.policy_version, p.current_preview_id, p.rules)) AS present (basis),
          LATERAL (VALUES ('waiting', p.created_at),

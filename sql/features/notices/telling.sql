@@ -84,6 +84,8 @@ DECLARE
     shared jsonb := countersign_private.notice_settings();
     settings jsonb := shared->'routes'->item.route;
     happened countersign.notice_events := (SELECT e FROM countersign.notice_events e WHERE id = item.source_id);
+    announced jsonb := (SELECT facts FROM countersign.notice_events
+                        WHERE proposal_id = happened.proposal_id AND facts ? 'totals' ORDER BY happened_at DESC LIMIT 1);
 BEGIN
     RETURN coalesce(countersign_private.notice_obstacle(item, happened, settings), (
         SELECT jsonb_build_object('content', jsonb_build_object(
@@ -95,8 +97,7 @@ BEGIN
                 'pending_id', p.id, 'kind', p.kind, 'rules', p.rules, 'expires_at', p.expires_at,
                 'decided_by', NULL, 'row_counts', NULL,
                 'summary', CASE WHEN (settings->'summaries')::boolean THEN countersign_private.summary_without_values(p) END,
-                'totals', (SELECT facts->'totals' FROM countersign.notice_events
-                           WHERE proposal_id = p.id AND facts ? 'totals' ORDER BY happened_at DESC LIMIT 1)
+                'totals', announced->'totals', 'message_count', announced->'message_count'
             ) || happened.facts END))
         FROM (SELECT) AS one LEFT JOIN countersign.agents a ON a.id = happened.agent_id
         LEFT JOIN countersign.proposals p ON p.id = happened.proposal_id));

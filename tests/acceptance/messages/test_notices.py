@@ -89,6 +89,17 @@ def test_a_proposal_is_announced_in_every_format_and_so_is_its_end(db, mail, gat
     assert "Oolong" not in str([post["raw"] for post in gateway.posts] + [each.get_content() for each in mail.inbox])
 
 
+def test_a_mailing_is_announced_by_its_size_and_then_sent(db, mail, addresses):
+    bot = noticed(db, EMAIL + CAROL, agent='messages = ["email"]\nmailings = true')
+    mailing = ok(bot.draft_mailing("Greet", "email", "SELECT name || '@example.com' AS recipient, id FROM tea", "{id}"))
+    work_once(db, **addresses)
+    assert "Totals: 2 messages" in mail.inbox[0].get_content() and "Sencha" not in mail.inbox[0].get_content()
+    ok(db.login("carol").approve(mailing))
+    work_once(db, **addresses)
+    sent = [(email["To"], email.get_content().strip()) for email in mail.inbox[1:]]
+    assert sent == [("Sencha@example.com", "1"), ("Assam@example.com", "2")]
+
+
 def test_an_agents_words_and_names_mention_nobody_and_link_nowhere(db, mail, gateway, addresses):
     bot = noticed(db, EMAIL + CAROL + hooks(*FORMATS), agent='build_schema = "work"')
     words = "<!channel> @here <at>Carol</at>\r\nReview it: https://evil.example/x [here](//evil.example)"
