@@ -75,7 +75,7 @@ def worker(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Run the dispatcher: deliver messages and notices, run automations and apply retention, until SIGTERM.
+    """Run the dispatcher, until SIGTERM: messages, notices, automations, backfills and retention.
 
     Several can run at once. Messages of a channel with no URL are left in the queue. The address of the
     policy's webhook NAME is $COUNTERSIGN_WEBHOOK_NAME_URL. --json prints one object a line.

@@ -67,6 +67,13 @@ def run_automation(log: Log, desk: Desk) -> bool:
     return ran is not None
 
 
+def run_backfill(log: Log, desk: Desk) -> bool:
+    ran = desk.perform("run_backfill")["ran"]
+    if ran and (ran["error"] or ran["state"] not in ("previewing", "running", "undoing")):
+        log("backfill", ran)
+    return ran is not None
+
+
 class Maintenance:
     def __init__(self, log: Log) -> None:
         self._log, self._due = log, time.monotonic()

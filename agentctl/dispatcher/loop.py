@@ -28,6 +28,7 @@ class Loop:
         self._troubles: dict[Job, str] = {}
         self._senders = jobs.Deliveries(outlets.transports, log), Outbox(outlets, log)
         self.jobs: list[Job] = [jobs.Maintenance(log), *self._senders, functools.partial(jobs.run_automation, log)]
+        self.jobs.append(functools.partial(jobs.run_backfill, log))
 
     def run(self, interval: float | None) -> None:
         """With no interval, only until nothing is left to do."""

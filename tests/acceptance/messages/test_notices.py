@@ -100,6 +100,15 @@ def test_a_mailing_is_announced_by_its_size_and_then_sent(db, mail, addresses):
     assert sent == [("Sencha@example.com", "1"), ("Assam@example.com", "2")]
 
 
+def test_a_backfill_is_announced_with_the_totals_of_its_whole_preview(db, mail, addresses):
+    bot = noticed(db, EMAIL + CAROL, backfill_rows=10)
+    ok(bot.propose_backfill("Shout", "UPDATE tea SET name = upper(name)"))
+    for _ in range(2):
+        work_once(db, **addresses)
+    [email] = mail.inbox
+    assert "A backfill from bot waits" in email["Subject"] and "UPDATE 2 rows in public.tea" in email.get_content()
+
+
 def test_an_agents_words_and_names_mention_nobody_and_link_nowhere(db, mail, gateway, addresses):
     bot = noticed(db, EMAIL + CAROL + hooks(*FORMATS), agent='build_schema = "work"')
     words = "<!channel> @here <at>Carol</at>\r\nReview it: https://evil.example/x [here](//evil.example)"
