@@ -34,7 +34,7 @@ BEGIN
             'rows', ARRAY(
                 SELECT json_build_object('key', coalesce(s.old_key, s.new_key), 'before', s.shown->'before',
                                          'after', s.shown->'after', 'old_values', s.old_values, 'new_values', s.new_values,
-                                         'is_restored', s.restored_at IS NOT NULL)
+                                         'closed', s.shown->'closed', 'is_restored', s.restored_at IS NOT NULL)
                 FROM page JOIN countersign.snapshots s ON s.undo_id = change AND s.position = page.position
                 WHERE (page.cascade, page.statement, page.subject, page.verb)
                       = (parts.cascade, parts.statement, parts.subject, parts.verb)

@@ -28,6 +28,7 @@ class _Row(msgspec.Struct):
     after: _Cells | None
     old_values: Values | None
     new_values: Values | None  # of an update, only those that differ
+    closed: dict[str, str | None] | None  # see showing.as_committed. The first release did not store it.
     is_restored: bool  # by a partial undo
 
 
@@ -84,6 +85,8 @@ def _sections(call: Call, parts: list[_Part]) -> Reply:
     found = call.tables(list({part.oid for part in parts}))
     tables, entries = {table.oid: table for table, _ in found}, {t.oid: e for t, e in found if e and not e.problem}
     rows = [(row, tables[part.oid], entries[part.oid]) for part in parts if part.oid in entries for row in part.rows]
+    for row, table, _ in rows:
+        _drop_closed(row, entries[table.oid])
     _mask(call, [(row, entry) for row, _, entry in rows])
     sides = {id(row): _sides(row, table, entry.columns) for row, table, entry in rows}
     naming = Naming(call, sides.values())
@@ -103,6 +106,19 @@ def _sections(call: Call, parts: list[_Part]) -> Reply:
             call.usage.note_access(name, set().union(*cells))
         sections["cascades" if part.cascade else "statements"].append(section)
     return sections
+
+
+def _drop_closed(row: _Row, entry: Entry) -> None:
+    """Leaves only the cells that could be shown at the commit. One that was masked must have the same mask now."""
+    if row.closed is None:
+        kept = {*(row.key or ()), *(row.before or ()), *(row.after or ())}
+    else:
+        stored = {*(row.old_values or ()), *(row.new_values or ())}
+        kept = stored - {name for name, mask in row.closed.items() if not mask or mask != entry.masks.get(name)}
+    for cells in (row.old_values, row.new_values, row.before, row.after):
+        for name in set(cells or ()) - kept:
+            assert cells is not None
+            del cells[name]
 
 
 def _mask(call: Call, rows: list[tuple[_Row, Entry]]) -> None:

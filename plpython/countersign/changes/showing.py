@@ -242,7 +242,10 @@ def _counters(delta: Delta) -> list[str]:
 
 
 def as_committed(delta: Delta) -> dict[str, Any]:
-    """A row for row_history and show_change."""
+    """A row for row_history and show_change. `closed` has the columns that are not readable, each with its mask."""
     names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
     before, after = (_cells(delta.shown(row), {}, names) for row in (delta.old, delta.new))
-    return {"verb": delta.event.upper(), "before": before, "after": after}
+    # The snapshot holds every cell under its column's name, which a migration may one day give to a readable column.
+    read, masks = (delta.entry.read, delta.entry.masks) if delta.entry else ([], {})
+    closed = {name: masks.get(name) for name in delta.table.by_name if name not in read}
+    return {"verb": delta.event.upper(), "before": before, "after": after, "closed": closed}

@@ -58,6 +58,18 @@ def test_a_mask_holds_for_a_change_that_was_made_before_it(shop):
     assert not any(real in str(shown) for real in ("card", "item 2", "item 11"))
 
 
+@pytest.mark.parametrize("entry", ['hide = ["name"]', 'mask = { name = "last4" }'])
+@pytest.mark.parametrize("is_of_first_release", [False, True])
+def test_a_closed_cell_stays_closed_when_another_column_takes_its_name(shop, entry, is_of_first_release):
+    undo_id = shop.bot({"item": f"update = true\n{entry}"}).write("UPDATE item SET price = 1 WHERE id = 2")["undo_id"]
+    if is_of_first_release:
+        shop.execute("UPDATE countersign.snapshots SET shown = shown - 'closed'")
+    shop.execute("ALTER TABLE item RENAME name TO former_name; ALTER TABLE item RENAME secret TO name")
+    for caller in (shop.bot({"item": 'hide = ["former_name"]'}), shop.login("carol")):
+        (row,) = ok(caller.show_change(undo_id))["rows"]
+        assert row["after"] == {"price": 1} and "item 2" not in str(row)
+
+
 def test_the_scope_holds_as_it_is_now(shop):
     undo_id = shop.bot(scope()).write("UPDATE item SET price = 9, name = 'renamed' WHERE id = 2")["undo_id"]
     other = '[agents.other]\nperson = "bob"\nwrite = "confirm"'
