@@ -147,7 +147,8 @@ def test_the_scope_holds_at_the_draft_and_after_it(shop):
     mailer(shop, 'where = "id = 3"\nmask = { email = "email" }')
     assert "policy has changed" in refused(carol.dry_run(waiting["pending_id"]), "not_permitted")["message"]
     assert ok(bot.show_mailing(released["pending_id"]))["messages"] == []
-    assert "masked" in refused(draft(bot), "invalid_argument")["message"]
+    for reply in (draft(bot), bot.draft_message("email", bot.rows(PEOPLE)[0][0], "Hello")):
+        assert "masked" in refused(reply, "invalid_argument")["message"]
     shop.bot({}, agent='messages = ["email"]')
     refused(draft(bot), "not_permitted")
     assert counts(shop, released) == {"cancelled": 2}

@@ -65,6 +65,10 @@ def heading(call: Call, channel: str, subject: str | None) -> tuple[str, str | N
 
 
 def contact(call: Call, channel: str, recipient: str) -> contacts.Contact:
+    if "***" in recipient:
+        # a***@example.com is a well-formed address, and somebody else's.
+        hint = "You can write only to an address that you can read, or that your person gives you."
+        raise Refusal("invalid_argument", "recipient is a masked value.", hint, masked=True)
     if channel == "email":
         return contacts.email_recipient(recipient)
     return contacts.phone_recipient(recipient, call.standing.options.get("messaging", {}).get("phone_region"))

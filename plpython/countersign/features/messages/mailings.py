@@ -94,15 +94,11 @@ def _add_recipients(call: Call, draft: Draft, rows: list[Row], used: list[str]) 
 
 
 def _recipient(call: Call, channel: str, number: int, row: Row, used: list[str]) -> Recipient | None:
-    address = row[_RECIPIENT] or ""
-    if "***" in address:
-        # a***@example.com is a well-formed address, and somebody else's.
-        raise _invalid(
-            f"The recipient in row {number} is masked.", "You can write only to addresses that you can read."
-        )
     try:
-        contact = drafts.contact(call, channel, address)
-    except Refusal:
+        contact = drafts.contact(call, channel, row[_RECIPIENT] or "")
+    except Refusal as refusal:
+        if "masked" in refusal.details:
+            raise _invalid(f"Row {number}: {refusal.message}", refusal.hint) from None
         return None
     for name in used:
         if row[name] is None:
