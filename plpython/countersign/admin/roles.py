@@ -101,8 +101,14 @@ def fully_equipped(db: Session) -> set[int]:
                runners AS MATERIALIZED (
                    SELECT proname::text, proowner FROM pg_proc
                    WHERE pronamespace = 'countersign_private'::regnamespace AND prosecdef
-                     AND proacl = ARRAY[makeaclitem(proowner, proowner, 'EXECUTE', false)]),
-               settings AS MATERIALIZED (SELECT setrole, unnest(setconfig) AS setting FROM pg_db_role_setting),
+                     AND proacl = ARRAY[makeaclitem(proowner, proowner, 'EXECUTE', false)] AND provolatile = 'v'
+                     AND proconfig =
+                         '{"search_path=pg_catalog, pg_temp", standard_conforming_strings=on, array_nulls=on}'
+                     AND prosrc = (SELECT prosrc FROM pg_proc
+                                   WHERE oid = 'countersign_private.runner_template'::regproc)),
+               settings AS MATERIALIZED (
+                   SELECT setrole, unnest(setconfig) AS setting FROM pg_db_role_setting
+                   WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))),
                memberships AS MATERIALIZED (SELECT member, roleid FROM pg_auth_members)
                SELECT a.id FROM named a JOIN pg_roles login ON login.oid = a.login
                JOIN pg_roles person ON person.oid = a.person JOIN pg_roles lens ON lens.oid = a.lens

@@ -4,6 +4,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes.rows import Delta
 from countersign.db.commands import entry_point
+from countersign.statements.rewrite_masks import looks_masked
 
 
 @entry_point
@@ -34,12 +35,12 @@ def caveats(deltas: list[Delta]) -> list[str]:
 
 def refuse_stored_masks(delta: Delta) -> None:
     """`SET email = lower(email)` reads the masked value, and would put it in the place of the real one."""
-    old, new = delta.old, delta.new
-    if not new or delta.origin != "direct":
+    new, entry = delta.new, delta.entry
+    if not (new and entry) or delta.origin != "direct":
         return
     for name in set(delta.written).intersection(new.masked):
-        value = (new.values[name] or "").strip().lower()
-        if "***" in value or (old and value and value == old.masked[name]):
+        value = new.values[name] or ""
+        if looks_masked(value, entry.masks[name]) or (delta.old and value == delta.old.masked[name]):
             raise Refusal(
                 "statement_not_allowed",
                 f"The change would store a masked value in {delta.subject.name}.{name}, and so destroy the real one.",

@@ -127,7 +127,7 @@ def _is_steady(facts: Facts, resolved: names.Resolved, sql: str) -> bool:
 def _prepare(call: Call, tree: Node, edits: Edits, facts: Facts) -> Statement:
     resolved = names.resolve(call, facts)
     found = references.find(tree, resolved.entries)
-    rewrite_masks.rewrite(edits, found)
+    rewrite_masks.rewrite(call, edits, found, bool(facts.writes))
     targets = []
     for verb, node in facts.writes:
         entry = resolved.entries[node["relation"]["location"]]

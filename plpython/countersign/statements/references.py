@@ -23,10 +23,12 @@ class Source:
 
 @dataclass
 class Search:
-    """A comparison of a column with constants, which for a matched column is made on the real value."""
+    """A column is asked to be one of some constants, or none of them."""
 
     node: Node
     values: list[str]
+    is_negated: bool
+    can_match: bool  # it has a form that may be made on the real value
 
 
 @dataclass
@@ -48,7 +50,7 @@ Levels = tuple[list[Source], ...]  # what a name can see, innermost first
 @dataclass
 class _Walk:
     entries: Mapping[int, Entry]
-    has_matches: bool
+    has_masks: bool  # or matches
     found: list[Reference] = field(default_factory=list)
 
     def expression(self, item: Any, levels: Levels, comparison: Node | None = None) -> None:
@@ -114,12 +116,12 @@ class _Walk:
         if name == "*" and not qualifiers:
             self.found.append(Reference(node, None, levels[0], False))
             return
-        values = comparison and self.has_matches and _constants(comparison)
-        search = Search(comparison, values) if comparison and values else None
+        search = _search(comparison) if comparison and self.has_masks else None
+        can_match = bool(search and search.can_match)
 
         def has_column(source: Source) -> bool:
             entry = source.entry
-            return bool(entry and (source.renames or name in entry.columns or (search and name in entry.matches)))
+            return bool(entry and (source.renames or name in entry.columns or (can_match and name in entry.matches)))
 
         in_doubt = False
         if qualifiers:
@@ -132,12 +134,14 @@ class _Walk:
             sources = sources + _called(levels, name, with_schema=False)
             is_column = False
         is_certain = len(sources) == 1 and not in_doubt and not sources[0].renames
+        # A rewrite calls the table by its name, which a nearer alias may have taken.
+        is_certain = is_certain and _called(levels, str(sources[0].name), with_schema=False) == sources
         self.found.append(Reference(node, name if is_column else None, sources, is_certain, search))
 
 
 def find(tree: Node, entries: Mapping[int, Entry]) -> list[Reference]:
     """`entries` has each table's entry by the place in the SQL where it is named."""
-    walk = _Walk(entries, any(entry.matches for entry in entries.values()))
+    walk = _Walk(entries, any(entry.masks or entry.matches for entry in entries.values()))
     walk.statement(unwrap(tree)[1], ())
     return walk.found
 
@@ -172,19 +176,19 @@ def _having(levels: Levels, has_column: Callable[[Source], bool]) -> tuple[list[
     return found, in_doubt and bool(found)
 
 
-def _constants(comparison: Node) -> list[str] | None:
-    """What a column is compared with, if that is by =, IN or = ANY (ARRAY[…]), and with constants alone."""
-    if strings(comparison["name"]) != ["="]:
+def _search(comparison: Node) -> Search | None:
+    kind, operator = comparison["kind"], strings(comparison["name"])
+    if operator not in (["="], ["<>"]) or kind == "AEXPR_NULLIF":
         return None
     left, right = comparison.get("lexpr", {}), comparison.get("rexpr", {})
-    if comparison["kind"] == "AEXPR_OP":
-        items = [right if "ColumnRef" in left else left]
-    elif comparison["kind"] in ("AEXPR_IN", "AEXPR_OP_ANY"):
-        items = right.get("List", {}).get("items") or right.get("A_ArrayExpr", {}).get("elements", [])
-    else:
-        return None
+    listed = right.get("List", {}).get("items") or right.get("A_ArrayExpr", {}).get("elements")
+    items = listed if listed and kind != "AEXPR_OP" else [right if "ColumnRef" in left else left]
     values = [value for item in items if (value := _constant(item)) is not None]
-    return values if len(values) == len(items) else None
+    if len(values) < len(items):
+        return None
+    is_negated = operator == ["<>"] or kind == "AEXPR_DISTINCT"
+    has_the_form = kind == "AEXPR_OP" or (kind in ("AEXPR_IN", "AEXPR_OP_ANY") and bool(listed))
+    return Search(comparison, values, is_negated, has_the_form and not is_negated)
 
 
 def _constant(value: Node) -> str | None:

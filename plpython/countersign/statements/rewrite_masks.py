@@ -4,13 +4,16 @@ The statement that is checked never names such a column, and its role has no rig
 rewritten here is refused.
 """
 
+import re
+
+from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.db.model import Entry
 from countersign.db.quoting import identifier, identifiers, literal
 from countersign.policy import limits
 from countersign.statements.edits import Edits, Versions
 from countersign.statements.parse import Node, descendants, strings
-from countersign.statements.references import Reference, Source
+from countersign.statements.references import Reference, Search, Source
 
 FUNCTIONS = ("countersign_scope.apply_mask", "countersign_scope.mask_key")
 _MORE_OF_A_TYPE = ("VARYING", "PRECISION", "WITH", "WITHOUT", "TIME", "ZONE")
@@ -42,25 +45,22 @@ def relation(entry: Entry) -> Versions:
     return Versions(entry.name, entry.name)
 
 
-def rewrite(edits: Edits, references: list[Reference]) -> None:
+def looks_masked(value: str, mask: str) -> bool:
+    """Sixteen digits alone are more likely a card's number than a hash."""
+    is_hash = mask == "hash" and re.fullmatch(r"(?!\d+$)[0-9a-f]{16}", value.strip().lower())
+    return bool(is_hash) or "***" in value
+
+
+def rewrite(call: Call, edits: Edits, references: list[Reference], writes: bool) -> None:
     """A table that is only read is masked as a whole, by rewrite_reads.py. The one that is written can't be."""
     tried = 0
-    for reference in (reference for reference in references if reference.is_certain and reference.node):
-        (source,) = reference.sources
-        assert source.entry and source.name
-        entry, column = source.entry, reference.column
-        if column in entry.matches and (search := reference.search):
+    for reference in (reference for reference in references if reference.node):
+        if (search := reference.search) and _is_match(call, reference, search, writes):
             tried += len(search.values)
-            edits.replace(*_span(edits, search.node), *_match(source, str(column), search.values))
-        elif source.is_written and entry.masks:
-            first = edits.source.at(reference.node["location"])
-            last = edits.source.end_of_name(first)
-            if column in entry.masks:
-                # As a subquery it keeps its name, which an outer query may use.
-                edits.replace(first, last, *select_list(entry, [str(column)], source.name).within("(SELECT {})"))
-            elif column is None and strings(reference.node["fields"]) == [source.name]:
-                row = select_list(entry, entry.columns, source.name)
-                edits.replace(first, last, *row.within("(SELECT countersign_row FROM (SELECT {}) AS countersign_row)"))
+            match = _match(reference.sources[0], str(reference.column), search.values)
+            edits.replace(*_span(edits, search.node), *match)
+        elif reference.is_certain and reference.sources[0].is_written:
+            _mask_in_place(edits, reference)
     if tried > limits.MATCHED_VALUES:
         raise Refusal(
             "too_large",
@@ -68,6 +68,44 @@ def rewrite(edits: Edits, references: list[Reference]) -> None:
             f"{limits.MATCHED_VALUES}.",
             "Look for fewer at a time.",
         )
+
+
+def _is_match(call: Call, reference: Reference, search: Search, writes: bool) -> bool:
+    """Whether the real values are searched. Where the agent seems to expect that and they are not, it is told."""
+    column = str(reference.column)
+    for entry in (source.entry for source in reference.sources if source.entry):
+        mask = entry.masks.get(column)
+        if mask and all(looks_masked(value, mask) for value in search.values):
+            continue
+        if search.can_match and column in entry.matches:
+            if reference.is_certain:
+                return True
+            raise Refusal(
+                "statement_not_allowed",
+                f"{column} can be matched only where it plainly belongs to {entry.name}.",
+                f"Give the table an alias that nothing else has, and write it in front: c.{identifier(column)} = '…'.",
+            )
+        if mask:
+            told = f"{entry.name}.{column} is masked, and this compares the masked value, which equals no real one."
+            hint = "Write = or IN, and NOT (…) for the opposite." if column in entry.matches else "Use another column."
+            if writes and search.is_negated:  # "all but this one" would take that one too
+                raise Refusal("statement_not_allowed", told, hint)
+            call.remarks = [{"code": "masked_comparison", "message": told, "hint": hint}]
+    return False
+
+
+def _mask_in_place(edits: Edits, reference: Reference) -> None:
+    (source,), column = reference.sources, reference.column
+    if not (source.entry and source.entry.masks):
+        return
+    first = edits.source.at(reference.node["location"])
+    last = edits.source.end_of_name(first)
+    if column in source.entry.masks:
+        # As a subquery it keeps its name, which an outer query may use.
+        edits.replace(first, last, *select_list(source.entry, [str(column)], source.name).within("(SELECT {})"))
+    elif column is None and strings(reference.node["fields"]) == [source.name]:
+        row = select_list(source.entry, source.entry.columns, source.name)
+        edits.replace(first, last, *row.within("(SELECT countersign_row FROM (SELECT {}) AS countersign_row)"))
 
 
 def _match(source: Source, column: str, values: list[str]) -> Versions:

@@ -185,3 +185,29 @@ def test_a_key_is_refused_while_public_can_reach_data(club):
     club.urls["bot"] = key["url"]
     ok(club.agent("bot").whoami())
     assert key["key"] not in club.server.log.read_text()
+
+
+def test_apply_visits_an_unchanged_agent_only_if_something_of_its_needs_repair(club):
+    policy = club.policy({"member": ""})
+    login = club.bot({"member": ""}).connection.info.user
+    runner = club.value(
+        "SELECT 'countersign_private.run_as_person_' || id FROM countersign.agents WHERE login = %s::regrole", login
+    )
+    state = f"""SELECT f.proconfig, f.prosecdef, r.rolconnlimit, ARRAY(
+                    SELECT setconfig::text FROM pg_db_role_setting
+                    WHERE setrole = r.oid AND setdatabase <> 1 ORDER BY 1)
+                FROM pg_proc f, pg_roles r WHERE f.oid = '{runner}'::regproc AND rolname = '{login}'"""
+    version, sound = f"SELECT xmin::text FROM pg_proc WHERE oid = '{runner}'::regproc", club.all(state)
+    untouched = club.value(version)
+    club.apply_policy(policy)
+    assert club.value(version) == untouched
+    for damage in (
+        f"ALTER FUNCTION {runner} SET search_path = public",
+        f"ALTER FUNCTION {runner} SECURITY INVOKER",
+        f"ALTER ROLE {login} CONNECTION LIMIT -1",
+        f"ALTER ROLE {login} IN DATABASE template1 SET search_path = countersign, public;"
+        f"ALTER ROLE {login} IN DATABASE {club.name} RESET ALL",
+    ):
+        club.execute(damage)
+        club.apply_policy(policy)
+        assert club.all(state) == sound, damage

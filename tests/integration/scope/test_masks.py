@@ -199,3 +199,29 @@ def test_no_label_long_cell_or_counter_of_a_preview_shows_what_a_mask_covers(db)
     assert preview["statements"][0]["rows"][0]["label"] == "a***@example.com"
     shown = str([preview, ok(bot.show_change(ok(bot.confirm_write(pending))["undo_id"]))])
     assert "real" not in shown and "9876543" not in shown
+
+
+def test_a_comparison_that_is_not_a_match_is_never_mistaken_for_one(bot):
+    ann = "'ann.real@example.com'"
+    for sql in (
+        f"DELETE FROM customer c WHERE EXISTS (SELECT FROM ticket c WHERE email = {ann})",
+        f"DELETE FROM customer WHERE EXISTS (SELECT FROM (SELECT 1) AS other WHERE email = {ann})",
+        f"DELETE FROM customer WHERE email NOT IN ({ann})",
+        f"DELETE FROM customer WHERE email IS DISTINCT FROM {ann}",
+    ):
+        refused(bot.propose(sql), "statement_not_allowed")
+    assert ok(bot.propose(f"DELETE FROM customer WHERE NOT (email = {ann})"))["row_count"] == 2
+    for condition in (f"email <> {ann}", "email = ANY ('{ann.real@example.com}')", "card = '4111111111111234'"):
+        assert "masked_comparison" in ok(bot.run_sql(f"SELECT id FROM customer WHERE {condition}"))
+    by_mask = ok(bot.run_sql("SELECT id FROM customer WHERE email = 'a***@example.com'"))
+    assert by_mask["rows"] == [[1]] and "masked_comparison" not in by_mask
+
+
+def test_another_cells_hash_is_not_stored_and_added_columns_leave_a_masked_one_writable(db):
+    db.create(CUSTOMERS + "; ALTER TABLE customer OWNER TO alice")
+    customer = 'mask = { email = "hash" }\nupdate = ["email"]\nadd_columns = true'
+    bot = db.bot({"customer": customer, "ticket": 'mask = { sender = "hash" }'}, agent='build_schema = "bots"')
+    copying = "UPDATE customer c SET email = sender || '' FROM ticket t WHERE c.id = 1 AND t.id = 3"
+    db.execute("UPDATE countersign.installation SET mask_key = 'fixed'")
+    refused(bot.propose(copying), "statement_not_allowed")
+    ok(bot.propose("UPDATE customer SET email = 'new@example.com' WHERE id = 1"))

@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 
 from countersign.admin import hiding, roles
+from countersign.admin.catalog import Relation
 from countersign.admin.grants import Grant
 from countersign.admin.scopes import Resolver
 from countersign.admin.state import AgentState, PolicyPart, State
@@ -47,7 +48,7 @@ def _extend(state: State, resolver: Resolver) -> None:
         if opened:
             agent.options["add_columns"] = sorted(resolver.relations[oid].name for oid in opened)
         for oid in opened:
-            _keep_columns(agent.grants[oid], built[oid])
+            _keep_columns(resolver.relations[oid], agent.grants[oid], built[oid])
         named = {oid for oid, (key, _) in listed.items() if "*" not in key}
         _keep_tables(resolver, name, agent, own - named)
 
@@ -80,9 +81,10 @@ def _built(db: Session, agent: str, person: str) -> dict[int, set[str | None]]:
     return found
 
 
-def _keep_columns(grant: Grant, built: set[str | None]) -> None:
-    grant.update = [name for name in grant.read if name in built or name in grant.update]
-    grant.insert = [name for name in grant.read if grant.insert and (name in built or name in grant.insert)]
+def _keep_columns(relation: Relation, grant: Grant, built: set[str | None]) -> None:
+    own = built.intersection(grant.read)
+    grant.update = [name for name in relation.columns if name in own or name in grant.update]
+    grant.insert = [name for name in relation.columns if grant.insert and (name in own or name in grant.insert)]
 
 
 def _keep_tables(resolver: Resolver, agent_name: str, agent: AgentState, tables: set[int]) -> None:
