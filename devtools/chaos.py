@@ -9,6 +9,7 @@ To run it in parts, give each part a seed of its own: --faults 250 --seed 2.
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -16,7 +17,7 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,7 @@ from rich.progress import track
 
 from agentctl import database
 from agentctl.database import Connection
+from devtools import threads
 from devtools.chaos_backfills import Backfills
 from devtools.full_disk import Disk, disk_for
 from devtools.server import Server
@@ -227,18 +229,8 @@ class Chaos:
     numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
     tally: Counter[str] = field(default_factory=Counter)
 
-    @contextlib.contextmanager
-    def _at_work(self, agents: list[Agent]) -> Iterator[None]:
-        stop = threading.Event()
-        threads = [threading.Thread(target=agent.work, args=(self.numbers, stop), daemon=True) for agent in agents]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-        for thread in threads:
-            thread.join()
+    def _at_work(self, agents: list[Agent]) -> contextlib.AbstractContextManager[None]:
+        return threads.running(functools.partial(agent.work, self.numbers) for agent in agents)
 
     def _signal(self, admin: Connection, name: str, victim: Agent, tool: str) -> None:
         worker = _worker_of(admin, victim)

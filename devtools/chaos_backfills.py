@@ -9,13 +9,14 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import click
 import psycopg
 
 from agentctl import database
 from agentctl.database import Connection, Record
+from devtools import threads
 from devtools.server import Server
 from devtools.setup import guard
 
@@ -57,7 +58,7 @@ class Backfills:
 
     def inject(self, name: str, fault: Fault) -> None:
         """One fault in the middle of a turn, and the checks after it."""
-        with self._connected() as admin, self._dispatching():
+        with self._connected() as admin, threads.running([self._dispatch] * 2):
             while not (found := admin.execute(_AT_WORK.encode()).fetchone()):
                 self._move_on(admin)
             state = self._check(admin)["state"]
@@ -70,7 +71,7 @@ class Backfills:
     def finish(self) -> None:
         """The one in hand must still come to its end."""
         last = self._pending_id
-        with self._connected() as admin, self._dispatching():
+        with self._connected() as admin, threads.running([self._dispatch] * 2):
             while self._pending_id == last:
                 self._move_on(admin)
 
@@ -111,22 +112,8 @@ class Backfills:
                 self._check(admin)
                 return admin
 
-    @contextlib.contextmanager
-    def _dispatching(self) -> Iterator[None]:
-        stop = threading.Event()
-
-        def dispatch() -> None:
-            with contextlib.suppress(*_LOST), database.connect(self._dsn, application_name="dispatcher") as connection:
-                while not stop.is_set():
-                    if not database.call(connection, "run_backfill")["ran"]:
-                        time.sleep(0.02)
-
-        threads = [threading.Thread(target=dispatch, daemon=True) for _ in range(2)]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-        for thread in threads:
-            thread.join()
+    def _dispatch(self, stop: threading.Event) -> None:
+        with contextlib.suppress(*_LOST), database.connect(self._dsn, application_name="dispatcher") as connection:
+            while not stop.is_set():
+                if not database.call(connection, "run_backfill")["ran"]:
+                    time.sleep(0.02)

@@ -33,6 +33,8 @@ def test_a_rule_that_would_let_an_agent_probe_is_refused(shop):
         "when = \"table_to_xml('customer', true, true, '')::text > new.name\"": "calls table_to_xml",
     }.items():
         assert words in refusal(shop, HIDING, more=rule("r", keys)), keys
+    masked = {"public.customer": 'update = ["credit"]\nmask = { name = "hash" }'}
+    assert "customer.name" in refusal(shop, masked, more=rule("r", "when = \"old.name > 'm'\""))
     bot = shop.bot(HIDING, agent='functions = ["risk_of"]', more=rule("r", 'when = "risk_of(old.id) IS NULL"'))
     assert ok(bot.propose("UPDATE customer SET credit = 1"))["rules"] == ["r"]
 
