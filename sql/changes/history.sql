@@ -46,7 +46,7 @@ BEGIN
                 SELECT wanted_key
                 UNION SELECT other FROM keys JOIN visible v ON v.old_key = key OR v.new_key = key,
                              unnest(ARRAY[v.old_key, v.new_key]) AS other WHERE other IS NOT NULL)
-            SELECT v.shown || jsonb_build_object(
+            SELECT v.shown - 'closed' || jsonb_build_object(
                 'key', CASE WHEN scope.shows_row THEN coalesce(v.new_key, v.old_key) ELSE wanted_key END,
                 'before', CASE WHEN scope.shows_row THEN countersign_private.only_columns(v.shown->'before', entry->'read') END,
                 'after', CASE WHEN scope.shows_row THEN countersign_private.only_columns(v.shown->'after', entry->'read') END,

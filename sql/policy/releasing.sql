@@ -19,7 +19,7 @@ BEGIN
     FROM (VALUES ('pg_class'::regclass, tables), ('pg_proc', functions), ('pg_type', types)) AS used (catalog, ids)
     JOIN pg_depend d ON d.refclassid = used.catalog AND d.refobjid = ANY (used.ids)
     JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-    JOIN pg_class v ON v.oid = r.ev_class AND v.relnamespace = 'countersign_scope'::regnamespace;
+    JOIN pg_class v ON v.oid = r.ev_class AND v.relnamespace = 'countersign_scope'::regnamespace AND v.relname ~ '_\d+$';
     IF views IS NOT NULL THEN
         EXECUTE format('DROP VIEW IF EXISTS %s CASCADE', views);
     END IF;
@@ -106,7 +106,7 @@ BEGIN
     -- Inside a function or a DO block, the command is on the call stack, below this function's own line.
     GET DIAGNOSTICS statement = PG_CONTEXT;
     statement := substring(statement FROM '\n(.*)');
-    IF statement ~ '^[^\n]*countersign(_scope)?\.' THEN
+    IF statement ~ '^[^\n;]*?(DROP (VIEW|TABLE)( IF EXISTS)?|ALTER TABLE) countersign(_scope)?\.' THEN
         RETURN;  -- Countersign's own, such as the DROP VIEW of release()
     END IF;
     -- The stack lacks the text of a function in the language SQL, and some commands drop what they don't name.

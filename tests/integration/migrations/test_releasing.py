@@ -29,6 +29,7 @@ def test_whatever_the_views_use_can_be_changed_and_however_it_is_written(db, app
         'alter table only public . /* " */ "customer" drop note',
         "ALTER TABLE BRANCH ALTER id TYPE bigint",
         "DO $$ BEGIN EXECUTE format('ALTER TABLE %s ALTER id TYPE bigint', 'cust' || 'omer'); END $$",
+        "DO $$ BEGIN ALTER TABLE customer /* see countersign.md */ ALTER name TYPE varchar(60); END $$",
         "CREATE FUNCTION step() RETURNS void LANGUAGE sql AS 'ALTER TABLE customer DROP credit'",
         "SELECT step()",
         "DROP FUNCTION home_branch; CREATE FUNCTION home_branch() RETURNS bigint LANGUAGE sql AS 'SELECT 1'",
@@ -67,6 +68,7 @@ def test_other_ddl_neither_touches_the_views_nor_waits_for_them(db, app, bot):
             "DROP TABLE other",
         ):
             app.execute(ddl)
+    db.execute("DROP TABLE IF EXISTS nothing")  # the name of a view of Countersign's that is not disposable
     assert (views(db), warnings) == (before, [])
 
 
