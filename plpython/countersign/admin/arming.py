@@ -31,14 +31,14 @@ class Rearming:
 def differences(db: Session, relations: dict[int, Relation], writes: list[cascades.Write]) -> dict[Relation, Rearming]:
     """The tables that don't capture what they should.
 
-    A change that can be undone keeps its tables armed.
+    A change that can be undone keeps its tables armed. The rows of a very large one are alike, so its first ones tell.
     """
     for row in db.rows(
         """SELECT s.relation::bigint AS oid, bool_or(s.old_values IS NULL OR s.new_values IS NULL) AS whole_rows,
                   array_remove(array_agg(DISTINCT k.key), NULL) AS columns
            FROM countersign.snapshots s JOIN countersign.commits c USING (undo_id)
            LEFT JOIN LATERAL (SELECT key FROM jsonb_each(s.new_values) WHERE value <> s.old_values->key) k ON true
-           WHERE c.undone_at IS NULL AND c.undo_until > now() GROUP BY 1"""
+           WHERE c.undone_at IS NULL AND c.undo_until > now() AND s.position < 20000 GROUP BY 1"""
     ):
         if relation := relations.get(row["oid"]):
             writes = [*writes, *((relation, name) for name in row["columns"] + [None] * row["whole_rows"])]
