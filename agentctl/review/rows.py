@@ -82,8 +82,16 @@ def _section(part: Record, is_cascade: bool) -> Section:
 
 def paged(rows: list[Record]) -> list[Section]:
     """For rows as preview_rows gives them, each with its table and verb."""
+    # No section says which columns are counters here. Only a counter has a signed amount after, and nothing before.
+    edits = [row for row in rows if row["before"] is not None and row["after"]]
+    moved = {
+        name
+        for row in edits
+        for name in row["after"].keys() - row["before"].keys()
+        if str(row["after"][name])[:1] in "+-"
+    }
     return [
-        Section(verb, table, "by cascade" * is_cascade, [], [_row(row, {}) for row in members], [])
+        Section(verb, table, "by cascade" * is_cascade, [], [_row(row, {"counters": moved}) for row in members], [])
         for (verb, table, is_cascade), members in itertools.groupby(rows, itemgetter("verb", "table", "cascade"))
     ]
 

@@ -42,7 +42,7 @@ def test_a_backfill_is_followed_from_its_preview_to_its_undo(shelf, carol):
             pass
 
     shelf.execute("INSERT INTO item SELECT generate_series(4, 30), 'tea', 1")
-    bot = shelf.bot(ITEMS, backfill_rows=1000, preview_rows=5)
+    bot = shelf.bot({"item": 'update = true\ncounters = ["price"]'}, backfill_rows=1000, preview_rows=5)
     pending_id = ok(bot.propose_backfill("Dearer", "UPDATE item SET price = price + 1"))["pending_id"]
     here = f"/changes/{pending_id}"
     assert "Being previewed" in words(carol.get(f"/proposals/{pending_id}"))
@@ -51,14 +51,14 @@ def test_a_backfill_is_followed_from_its_preview_to_its_undo(shelf, carol):
     rows = follow(carol, page, "Find any row")
     assert "6–10 of 30" in words(follow(carol, rows, "Later rows"))  # noqa: RUF001
     found = words(carol.get(rows.url, params={"key.id": "27"}))
-    assert "1 row to be changed" in found and "id 27" in found
+    assert "1 row to be changed" in found and "id 27 price changes by +1" in found
     page = carol.submit(f"/proposals/{pending_id}/approve", preview_id=preview_id(page))
     assert "Approved, and running in batches." in words(page) and "0 of 30 rows done." in words(page)
     assert here in page.headers["refresh"]
     page = carol.submit(f"{here}/pause")
     assert "Paused" in words(page) and "refresh" not in page.headers
     carol.submit(f"{here}/resume")
-    shelf.execute("UPDATE item SET price = 5 WHERE id = 3")
+    shelf.execute("DELETE FROM item WHERE id = 3")
     work()
     page = carol.get(here)
     assert "29 of 30 rows done, 1 skipped." in words(page) and "price 8.00 9.00" in words(page)
