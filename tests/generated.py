@@ -13,10 +13,9 @@ import traceback
 from collections import Counter
 
 import psycopg
-import pytest
 
-from devtools.server import MissingLanguage, Server, has_translations
-from tests.harness import EVERYTHING, ROLES, Database
+from tests.harness import EVERYTHING, Database
+from tests.languages import server_speaking
 
 SEED = os.environ.get("COUNTERSIGN_SEED", "1")
 HIDE, FILTER, GATE, READ_ONLY, EXCLUDED = "hide", "where", "gate", "read-only", "excluded"
@@ -36,14 +35,7 @@ def speaking(language, request):
     if language == "English":
         yield request.getfixturevalue("db")
         return
-    if not has_translations():
-        pytest.skip("This build of PostgreSQL speaks only English.")
-    try:
-        german = Server(language="de_DE")
-    except MissingLanguage as missing:
-        pytest.skip(str(missing))
-    with german:
-        german.add_role(*ROLES)
+    with server_speaking() as german:
         with Database(german).install() as database:
             yield database
         assert not german.crashed()
