@@ -10,12 +10,13 @@ import click
 from agentctl import database, output
 from agentctl.database import Connection, Problem
 from agentctl.options import calling_tools, json_option
-from agentctl.transfers import saving, sources
+from agentctl.transfers import pieces, saving, sources
 from countersign.features.imports.problems import CORRECT_THEM, counted
 from countersign.features.imports.problems import Problem as LineProblem
 
 # The database's messages name the arguments of import_records. At the command line, they are these options.
 _OPTIONS = {
+    "import_piece, then propose_import_backfill": "--backfill",
     "key_columns": "--key",
     "date_order": "--date-order",
     "decimal_mark": "--decimal-mark",
@@ -38,6 +39,7 @@ _OPTIONS = {
 @click.option("--decimal-mark", type=click.Choice([".", ","]))
 @click.option("--summary", help="Why, for an approver to read.")
 @click.option("--yes", "-y", is_flag=True, help="Confirm without asking.")
+@click.option("--backfill", is_flag=True, help="For a large file: previewed, approved, and saved in batches.")
 @click.option("--store-for", metavar="AGENT", help="Only store the file, for this agent. Connect as an approver.")
 @click.option("--name", help="What to call the stored file. By default its own name.")
 @json_option
@@ -55,19 +57,36 @@ def import_(
     decimal_mark: str | None,
     summary: str | None,
     yes: bool,
+    backfill: bool,
     store_for: str | None,
     name: str | None,
     as_json: bool,
 ) -> None:
     """Import a CSV, tab-separated, xlsx or xls FILE: preview it, then confirm. Or store it for an agent to import."""
-    has_table_options = keys or add_all or update_only or maps or summary
+    has_table_options = keys or add_all or update_only or maps or summary or backfill
     if bool(table) == bool(store_for) or (name and table) or (store_for and has_table_options):
         raise click.UsageError("Give either --table with its options, or --store-for and perhaps --name.")
     if add_all and (keys or update_only):
         raise click.UsageError("--add-all goes with neither --key nor --update-only.")
     if not all("=" in pair for pair in maps):
         raise click.UsageError("Write --map as HEADING=COLUMN, or as HEADING= to leave it out.")
-    source, name = sources.read(file, sheet, encoding, decimal_mark), name or Path(getattr(file, "name", "-")).name
+    name = name or Path(getattr(file, "name", "-")).name
+    options: dict[str, Any] = {
+        "table_name": table,
+        "key_columns": list(keys) if keys or add_all else None,
+        "column_map": {pair.rpartition("=")[0]: pair.rpartition("=")[2] or None for pair in maps},
+        "summary": summary or f"From the file {name}.",
+    } | ({"update_only": True} if update_only else {})
+    if backfill:
+        source, texts = sources.read_in_pieces(file, sheet, encoding, decimal_mark)
+        reply = pieces.propose(connection, texts, date_order=date_order, decimal_mark=source.decimal_mark, **options)
+        if not reply["ok"]:
+            raise _explained(reply, source.is_sheet)
+        follow = f"To follow it: agentctl backfills watch {reply['pending_id']}"
+        said = "Nothing is saved yet. It is previewed in the background, and then waits for an approver."
+        output.show(reply, as_json, reply["summary"], said, follow)
+        return
+    source = sources.read(file, sheet, encoding, decimal_mark)
     given = {"data": source.text, "date_order": date_order, "decimal_mark": source.decimal_mark}
     if store_for:
         reply = database.call_or_raise(connection, "store_file", agent=store_for, file_name=name, **given)
@@ -75,15 +94,7 @@ def import_(
             reply, as_json, f"Stored as {reply['file_name']} for {store_for}, until {reply['expires_at'][:10]}."
         )
         return
-    reply = database.call(
-        connection,
-        "import_records",
-        table_name=table,
-        key_columns=list(keys) if keys or add_all else None,
-        column_map={pair.rpartition("=")[0]: pair.rpartition("=")[2] or None for pair in maps},
-        summary=summary or f"From the file {name}.",
-        **given | ({"update_only": True} if update_only else {}),
-    )
+    reply = database.call(connection, "import_records", **options, **given)
     if not reply["ok"]:
         raise _explained(reply, source.is_sheet)
     if not as_json:

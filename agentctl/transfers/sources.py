@@ -1,5 +1,8 @@
 """Turns the file given to `agentctl import` into text. What the text means is for the database to decide."""
 
+import codecs
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -7,7 +10,10 @@ from agentctl.database import Problem
 from agentctl.extras import needing
 from countersign.policy.limits import ARGUMENT_BYTES
 
+PIECE_BYTES = 900_000  # a little less than import_piece takes
+_WORKBOOK_BYTES = 50_000_000  # for a backfill. A workbook can only be read whole.
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _NAME_THE_ENCODING = "Name it with --encoding: cp1252 for Excel's plain CSV, or utf-16 for its Unicode text."
 
 
@@ -21,26 +27,62 @@ class Source:
 def read(file: BinaryIO, sheet: str | None, encoding: str | None, decimal_mark: str | None) -> Source:
     content = file.read(ARGUMENT_BYTES + 1)
     if len(content) > ARGUMENT_BYTES:
-        raise Problem(f"The file is larger than {ARGUMENT_BYTES:,} bytes.", "Split it into several.")
+        raise Problem(f"The file is larger than {ARGUMENT_BYTES:,} bytes.", too_large_hint(ARGUMENT_BYTES))
     if content.startswith(_WORKBOOK_SIGNATURES):
         with needing("sheets"):
             from agentctl.transfers import workbooks
         return Source(*workbooks.as_text(content, sheet, decimal_mark), is_sheet=True)
+    _refuse_sheet(sheet)
+    return Source("".join(_decode(iter([content]), encoding or "utf-8")), decimal_mark)
+
+
+def read_in_pieces(
+    file: BinaryIO, sheet: str | None, encoding: str | None, decimal_mark: str | None
+) -> tuple[Source, Iterator[str]]:
+    """The source has no text: the pieces are read as they are asked for."""
+    first = file.read(PIECE_BYTES)
+    if not first.startswith(_WORKBOOK_SIGNATURES):
+        _refuse_sheet(sheet)
+        blocks = itertools.chain([first], iter(lambda: file.read(PIECE_BYTES), b""))
+        return Source("", decimal_mark), _decode(blocks, encoding or "utf-8")
+    if len(content := first + file.read(_WORKBOOK_BYTES)) > _WORKBOOK_BYTES:
+        raise Problem(f"The workbook is larger than {_WORKBOOK_BYTES:,} bytes.", too_large_hint(_WORKBOOK_BYTES))
+    with needing("sheets"):
+        from agentctl.transfers import workbooks
+    text, mark = workbooks.as_text(content, sheet, decimal_mark, _WORKBOOK_BYTES)
+    return Source("", mark, is_sheet=True), (text[at : at + PIECE_BYTES] for at in range(0, len(text), PIECE_BYTES))
+
+
+def too_large_hint(most: int) -> str:
+    return "Split it into several, or " + (
+        "import it with --backfill." if most == ARGUMENT_BYTES else "save it as CSV."
+    )
+
+
+def _refuse_sheet(sheet: str | None) -> None:
     if sheet is not None:
         raise Problem("The file is no workbook, so it has no sheets.", "Leave --sheet out.")
-    return Source(_decode(content, encoding or "utf-8"), decimal_mark)
 
 
-def _decode(content: bytes, encoding: str) -> str:
+def _decode(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
     try:
-        text = content.decode(encoding)
+        "".encode(encoding)  # which also refuses a codec that is not for text, such as base64
+        name = codecs.lookup(encoding).name
     except LookupError:
         raise Problem(f"There is no encoding {encoding}.", _NAME_THE_ENCODING) from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise Problem(f"The file's encoding is not {encoding}: see line {line}.", _NAME_THE_ENCODING) from None
-    if "\0" in text:
-        raise Problem(f"The file holds NUL characters, so its encoding is hardly {encoding}.", _NAME_THE_ENCODING)
-    if not text.strip():
+    first, line, is_empty = next(blocks), 1, True
+    lacks_mark = name in ("utf-16", "utf-32") and not first.startswith(_BYTE_ORDER_MARKS)
+    decoder = codecs.getincrementaldecoder(f"{name}-le" if lacks_mark else name)()  # else it would refuse the file
+    for block in itertools.chain([first], blocks, [b""]):
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            line += block.count(b"\n", 0, getattr(error, "start", 0))
+            raise Problem(f"The file's encoding is not {encoding}: see line {line}.", _NAME_THE_ENCODING) from None
+        if "\0" in text:
+            raise Problem(f"The file holds NUL characters, so its encoding is hardly {encoding}.", _NAME_THE_ENCODING)
+        line, is_empty = line + text.count("\n"), is_empty and not text.strip()
+        if text and not is_empty:
+            yield text
+    if is_empty:
         raise Problem("The file is empty.")
-    return text

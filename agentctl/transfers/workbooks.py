@@ -13,6 +13,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from agentctl.database import Problem
 from agentctl.transfers.sheet_cells import Number, Text
+from agentctl.transfers.sources import too_large_hint
 from agentctl.transfers.xls import Xls
 from agentctl.transfers.xlsx import Xlsx
 from countersign.features.formulas import guard
@@ -51,7 +52,9 @@ def _with_unknown_format(cell: Any) -> Any:
 _Workbook = Xlsx | Xls | _OtherWorkbook
 
 
-def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tuple[str, str | None]:
+def as_text(
+    content: bytes, wanted: str | None, decimal_mark: str | None, most: int = ARGUMENT_BYTES
+) -> tuple[str, str | None]:
     """The text, and its decimal mark if that is known."""
     try:
         # openpyxl warns of each feature that it would lose on saving, and nothing is saved here.
@@ -71,8 +74,8 @@ def as_text(content: bytes, wanted: str | None, decimal_mark: str | None) -> tup
     for row in rows:
         cells = [_quoted(_spell(cell, decimal_mark or "."), isinstance(cell, Text)) for cell in row]
         text.write(",".join(cells) * any(cells) + "\r\n")
-        if text.tell() > ARGUMENT_BYTES:
-            raise Problem(f"The sheet holds more than {ARGUMENT_BYTES:,} bytes of text.", "Split it into several.")
+        if text.tell() > most:
+            raise Problem(f"The sheet holds more than {most:,} bytes of text.", too_large_hint(most))
     if not text.getvalue().strip("\r\n"):
         raise Problem("The sheet is empty.")
     return text.getvalue(), decimal_mark

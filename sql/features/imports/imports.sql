@@ -69,10 +69,15 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION countersign_private.maintain_imports() RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH gone AS (DELETE FROM countersign.stored_files WHERE expires_at <= now() RETURNING 1)
-    SELECT jsonb_build_object('files_deleted', count(*)) FROM gone
-$$;
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    deleted bigint;
+BEGIN
+    PERFORM countersign_private.maintain_uploads();
+    DELETE FROM countersign.stored_files WHERE expires_at <= now();
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN jsonb_build_object('files_deleted', deleted);
+END $$;
 
 -- For the administrator. A file is known by its agent and name, so its id is made from those.
 CREATE OR REPLACE VIEW countersign.files WITH (security_invoker) AS
@@ -81,7 +86,9 @@ SELECT left(encode(sha256(convert_to(f.agent_id || '/' || f.name, 'UTF8')), 'hex
 FROM countersign.stored_files f JOIN countersign.agents a ON a.id = f.agent_id;
 
 CREATE OR REPLACE FUNCTION countersign_private.forget_file(wanted text) RETURNS text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     DELETE FROM countersign.stored_files
-    WHERE (agent_id, name) IN (SELECT agent_id, file_name FROM countersign.files WHERE file_id = wanted) RETURNING 'file'
-$$;
+    WHERE (agent_id, name) IN (SELECT agent_id, file_name FROM countersign.files WHERE file_id = wanted);
+    RETURN CASE WHEN FOUND THEN 'file' ELSE countersign_private.forget_upload(wanted) END;
+END $$;

@@ -12,14 +12,14 @@ import msgspec
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.usage import Impact
-from countersign.changes import by_key, compare, measuring, snapshots
+from countersign.changes import compare, measuring, snapshots
 from countersign.changes.by_key import Key
 from countersign.changes.perform import Outcome, perform
 from countersign.changes.rows import impact_of
 from countersign.changes.run import Run
 from countersign.changes.snapshots import Layout, Snapshot
 from countersign.db.commands import Command, entry_point
-from countersign.features.backfills import pacing, store
+from countersign.features.backfills import cutting, pacing, store
 from countersign.features.backfills.kind import Backfilling, keep_change
 from countersign.features.backfills.previewing import TOO_MUCH, effects_of
 from countersign.features.backfills.store import Backfill, Part, Progress
@@ -103,10 +103,11 @@ def _commit(kind: Backfilling, saved: Backfill, part: Part, keys: list[Key], pas
     backfill = msgspec.structs.replace(saved, progress=copy.copy(saved.progress))
     call, progress = kind.call, backfill.progress
     left = list(range(len(part.digests))) if progress.left is None else progress.left
+    statements = kind.feed.again(part.plan, keys) if keys else []
     with call.transaction():
         store.hold(call, backfill)
         run, records = Run(call), list[Command[object]]()
-        outcome = perform(run, kind.cut.batch(part.after, part.last, keys) if keys else [])
+        outcome = perform(run, statements)
         compare.mask(outcome, dict(part.terms.filled))
         progress.left = _hold_to_preview(kind, outcome, part, left)
         _require_no_surprise(kind, outcome, part)
@@ -130,15 +131,14 @@ def _hold_to_preview(kind: Backfilling, outcome: Outcome, part: Part, left: list
     waiting, strangers = defaultdict(list), []
     for index in reversed(left):
         waiting[part.digests[index]].append(index)
-    kind.cut.require_independent(outcome)
+    cutting.require_independent(kind.feed, outcome)
     for delta, digest in zip(outcome.deltas, compare.row_digests(outcome), strict=True):
         if waiting[digest]:
             waiting[digest].pop()
         else:
             strangers.append(delta)
     if strangers:
-        own = (delta.before for delta in strangers if delta.origin == "direct" and delta.before)
-        raise _Drift({by_key.key_of(kind.cut.table, values) for values in own})
+        raise _Drift(set(cutting.own_keys(kind.feed, strangers)))
     return sorted(index for indexes in waiting.values() for index in indexes)
 
 

@@ -4,20 +4,23 @@ An UPDATE or DELETE is cut by the table that it writes, and an INSERT by the fir
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 
 from countersign.calls import failures
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes.by_key import Key
+from countersign.changes.by_key import Key, key_of
+from countersign.changes.feeds import Feed, Portion
 from countersign.changes.perform import Outcome, check_privileges
-from countersign.changes.rows import read_image
+from countersign.changes.rows import Delta, read_image
 from countersign.db.errors import ServerError
 from countersign.db.model import Entry, Table
 from countersign.db.quoting import identifier, identifiers, literal
+from countersign.features.backfills import pacing
 from countersign.statements import names
 from countersign.statements.edits import Edits, Source
 from countersign.statements.parse import Node, descendants, parse, unwrap
@@ -37,7 +40,7 @@ _ACROSS_ROWS = {
 
 
 @dataclass
-class Cut:
+class Cut(Feed):
     call: Call
     whole: Statement  # as the agent wrote it
     table: Table  # by whose key it is cut
@@ -45,9 +48,16 @@ class Cut:
     _marked: Statement  # with `_mark` where a batch's condition goes
     _mark: str
 
-    @property
-    def verb(self) -> str:
-        return self.whole.targets[0].verb
+    def ahead(self, after: Key | None, size: int) -> Portion:
+        # An inserted row does not say which row it was made from, so all of the source's keys are kept.
+        is_insert = self.whole.targets[0].verb == "INSERT"
+        keys = self.next_keys(after, min(size, pacing.ROWS) if is_insert else size, only_last=not is_insert)
+        last = keys[-1] if keys else None
+        return Portion(self.batch(after, last), last, keys if is_insert else None, (after, last))
+
+    def again(self, plan: Any, keys: Sequence[Key]) -> list[Statement]:
+        after, last = plan
+        return self.batch(after, last, keys)
 
     def batch(self, after: Key | None, last: Key | None, only: Sequence[Key] | None = None) -> list[Statement]:
         """For the keys that come after one, up to and with another. None leaves that end open."""
@@ -78,14 +88,22 @@ class Cut:
             raise failures.of_run(call, error, "", [], wrote=False, unscoped=True) from None
         return [tuple(read_image(image)) for image in msgspec.json.decode(images or b"[]")]
 
-    def require_independent(self, outcome: Outcome) -> None:
-        """What only a run can show: that one batch reaches into the rows of others."""
-        target = self.whole.targets[0].entry
-        roots = {delta.table.root for delta in outcome.deltas if delta.subject.oid == target.oid}
-        if any(delta.origin == "cascade" and delta.table.root in roots for delta in outcome.deltas):
-            raise _uncuttable(f"a foreign key carries it on to other rows of {target.name}")
-        if target.name in outcome.side_effects:
-            raise _uncuttable(f"a trigger writes other rows of {target.name}, or writes them in its place")
+
+def own_keys(feed: Feed, deltas: Iterable[Delta]) -> list[Key]:
+    """By which the feed knows the rows that were updated or deleted. Only a statement goes by the table's key."""
+    if not isinstance(feed, Cut):
+        return []
+    return [key_of(feed.table, delta.before) for delta in deltas if delta.origin == "direct" and delta.before]
+
+
+def require_independent(feed: Feed, outcome: Outcome) -> None:
+    """What only a run can show: that one batch reaches into the rows of others."""
+    target = feed.whole.targets[0].entry
+    roots = {delta.table.root for delta in outcome.deltas if delta.subject.oid == target.oid}
+    if any(delta.origin == "cascade" and delta.table.root in roots for delta in outcome.deltas):
+        raise _uncuttable(f"a foreign key carries it on to other rows of {target.name}")
+    if target.name in outcome.side_effects:
+        raise _uncuttable(f"a trigger writes other rows of {target.name}, or writes them in its place")
 
 
 def _between(columns: str, after: Key | None, last: Key | None) -> str:

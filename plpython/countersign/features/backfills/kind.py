@@ -7,7 +7,7 @@ from countersign.calls import budgets
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
-from countersign.changes import perform
+from countersign.changes import feeds, perform
 from countersign.changes.snapshots import ChangeRecord
 from countersign.changes.undo.batched import InBatches
 from countersign.db.commands import BEGIN, Command, entry_point
@@ -37,9 +37,13 @@ def update_change(change: str, rows_changed: int, row_counts: dict[str, int], un
 
 
 def propose_backfill(call: Call, summary: str, sql: str) -> Reply:
-    kind = Backfilling(call, Proposal(store.KIND, summary, sql, needs_approver=True))
+    return _start(Backfilling(call, Proposal(store.KIND, summary, sql, needs_approver=True)))
+
+
+def _start(kind: "Backfilling") -> Reply:
+    call = kind.call
     kind.prepare()
-    perform.check_privileges(call, kind.cut.whole, call.seconds("write_seconds"))
+    perform.check_privileges(call, kind.feed.whole, call.seconds("write_seconds"))
     authority.require_budgets(call.agent, kind.needs)
     budgets.spend_try(call, to_commit=False)
     with call.worker.transaction(BEGIN):
@@ -78,15 +82,27 @@ def keep_change(call: Call, backfill: Backfill) -> Command[None]:
     )
 
 
-class Backfilling(Kind, InBatches):
+class Backfilling(Kind, InBatches, feeds.Fed):
     name = store.KIND
     needs = WRITING | Needs(gated=True)
+
+    @classmethod
+    def most_rows(cls, call: Call) -> int:
+        return store.most_rows(call)
+
+    @classmethod
+    def require_room(cls, call: Call, rows: int) -> None:
+        store.require_within_limit(call, rows)
+
+    @classmethod
+    def start(cls, call: Call, proposal: Proposal) -> Reply:
+        return _start(cls(call, proposal))
 
     def vet(self, clock: str) -> Needs:
         call = self.call
         store.require_within_limit(call, 0)
-        self.cut = cutting.cut(call, self.proposal.sql or "", clock)
-        needs = perform.needs_of([self.cut.whole])
+        self.feed = feeds.feed_of(call, self.proposal, clock) or cutting.cut(call, self.proposal.sql or "", clock)
+        needs = perform.needs_of([self.feed.whole])
         if needs.held:
             raise Refusal(
                 "statement_not_allowed",

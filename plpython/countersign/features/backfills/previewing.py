@@ -3,11 +3,11 @@
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.calls.usage import Impact
-from countersign.changes import by_key, compare, dry_run, measuring, sequences
+from countersign.changes import compare, dry_run, measuring, sequences
 from countersign.changes.perform import Outcome, perform
 from countersign.changes.run import Run
 from countersign.db.commands import BEGIN, entry_point
-from countersign.features.backfills import pacing, store
+from countersign.features.backfills import cutting, pacing, store
 from countersign.features.backfills.kind import Backfilling, preview_again
 from countersign.features.backfills.store import Backfill, Part
 from countersign.features.backfills.summary import ShownRow, Summary
@@ -29,33 +29,34 @@ def await_approval(proposal: str, minutes: int) -> None: ...
 
 
 def preview_batch(kind: Backfilling, backfill: Backfill) -> Impact:
-    call, cut, progress, summary = kind.call, kind.cut, backfill.progress, backfill.summary
+    call, feed, progress, summary = kind.call, kind.feed, backfill.progress, backfill.summary
     if progress.revision != call.agent.revision:
         preview_again(call, kind.proposal)
         raise store.Overtaken
-    # An inserted row does not say which row it was made from, so all of the source's keys are kept.
-    is_insert = cut.verb == "INSERT"
-    size = min(progress.size, pacing.ROWS) if is_insert else progress.size
-    ahead = cut.next_keys(progress.after, size, only_last=not is_insert)
-    last = ahead[-1] if ahead else None
+    size = progress.size
     try:
         with pacing.timeouts_as_refusals(call):
-            outcome, terms = _dry_run(call, cut.batch(progress.after, last), summary)
+            portion = feed.ahead(progress.after, size)
+            # What one batch has shown of its filled cells holds for the next only if their statement is the same.
+            summary.tried = summary.tried if isinstance(feed, cutting.Cut) else None
+            outcome, terms = _dry_run(call, portion.statements, summary)
     except Refusal as refusal:
         if refusal.code not in TOO_MUCH or size == 1:
-            raise
+            raise feed.explain(refusal) from None
         progress.size = max(1, size // 4)
         return Impact(0)
-    rows, records = len(outcome.deltas), []
+    rows, records, last = len(outcome.deltas), [], portion.last
+    if portion.keys is not None:  # a feed that gives its keys takes no more than these at once
+        size = min(size, pacing.ROWS)
     # A full dry run is two transactions, of which the longer also holds the rehearsal.
     progress.size = pacing.next_size(size, rows, call.held_seconds * (0.6 if effects_of(outcome) else 1))
-    cut.require_independent(outcome)
+    cutting.require_independent(feed, outcome)
     store.require_within_limit(call, progress.total + rows)
     authority.require_standing(call.standing, kind.needs | outcome.needs)
+    summary.note(portion)
     if rows:
-        own = (delta for delta in outcome.deltas if delta.origin == "direct")
-        keys = ahead if is_insert else [by_key.key_of(cut.table, delta.before or {}) for delta in own]
-        part = Part(progress.after, last, keys, compare.row_digests(outcome), terms, effects_of(outcome))
+        keys = cutting.own_keys(feed, outcome.deltas) if portion.keys is None else portion.keys
+        part = Part(portion.plan, keys, compare.row_digests(outcome), terms, effects_of(outcome))
         shown = summary.add(call, outcome, terms, progress.total)
         summary.measure(measuring.of(call, outcome.effects).measures)
         summary.warnings |= {each["message"]: each["code"] for each in sequences.warnings(call, outcome.deltas)}
@@ -104,8 +105,8 @@ def effects_of(outcome: Outcome) -> list[str]:
 
 def _finish(kind: Backfilling, backfill: Backfill) -> None:
     call = kind.call
-    if kind.cut.whole.targets[0].unconditional:
-        backfill.summary.warnings[f"The statement has no WHERE: it reaches every row of {kind.cut.table.name}."] = (
+    if (target := kind.feed.whole.targets[0]).unconditional:
+        backfill.summary.warnings[f"The statement has no WHERE: it reaches every row of {target.entry.name}."] = (
             "no_where"
         )
     backfill.work, backfill.summary.tried, backfill.progress.after = None, None, None

@@ -66,8 +66,7 @@ class Progress(msgspec.Struct):
 class Part(msgspec.Struct):
     """What the commit of one batch of the preview is held to."""
 
-    after: Key | None
-    last: Key | None
+    plan: Any  # as the feed gave it
     keys: list[Key]
     digests: list[bytes]  # one for each row
     terms: Terms
@@ -161,5 +160,5 @@ def require_within_limit(call: Call, rows: int) -> None:
         raise Refusal(
             "too_many_rows",
             f"The backfill would change more than {most:,} rows, which is all that backfill_rows allows.",
-            "Narrow the WHERE clause, or ask the administrator.",
+            "Narrow the WHERE clause or split the file, or ask the administrator.",
         )

@@ -8,6 +8,7 @@ import msgspec
 from countersign.calls.call import Call
 from countersign.calls.tools import Reply
 from countersign.changes import compare, masking, showing
+from countersign.changes.feeds import Portion
 from countersign.changes.perform import Outcome
 from countersign.changes.rows import Delta
 from countersign.features.backfills import edits
@@ -64,21 +65,26 @@ class Summary(msgspec.Struct):
     warnings: dict[str, str] = {}  # the code of each message
     undo: dict[str, Any] = msgspec.field(default_factory=lambda: {"possible": True, "not_restored": []})
     measures: tuple[Measure, ...] = ()
+    tally: dict[str, int] = {}  # the feed's own counts
+    notes: dict[str, str] = {}  # and its notes, by topic
     # The columns that the last full dry run wrote, and what it found of them.
     tried: tuple[set[str], Terms] | None = None
 
     def add(self, call: Call, outcome: Outcome, terms: Terms, first_row: int) -> list[ShownRow]:
         """Gives a row for each of the outcome's deltas, in their order. Its transaction must be over."""
-        statement, context = outcome.statements[0], showing.Context(call, outcome.deltas, with_rest=False)
+        context = showing.Context(call, outcome.deltas, with_rest=False)
+        ran = zip(outcome.statements, outcome.effects, strict=True)
+        made_by = {id(delta): statement for statement, effect in ran for delta in effect.deltas}
         grouped: dict[tuple[str, str, bool], dict[int, tuple[Delta, list[str]]]] = defaultdict(dict)
         for index, delta in enumerate(outcome.deltas):
             heading = delta.event.upper(), delta.subject.name, delta.origin == "cascade"
-            grouped[heading][index] = delta, compare.changed(statement, delta)
+            grouped[heading][index] = delta, compare.changed(made_by[id(delta)], delta)
         rows: dict[int, ShownRow] = {}
         for heading, members in grouped.items():
             number, section = self._section(heading)
             first = next(iter(members.values()))[0]
-            part = showing.section(1, *heading[:2], list(members.values()), context, compare.assigned(statement, first))
+            assigned = compare.assigned(made_by[id(first)], first)
+            part = showing.section(1, *heading[:2], list(members.values()), context, assigned)
             _add_counts(section, part)
             self.reads[section.table] = first.entry.read if first.entry else []
             edited = iter(part["rows"])
@@ -89,6 +95,10 @@ class Summary(msgspec.Struct):
                 _add_kind(section, edits.describe(delta, changed), first_row + index)
         self._add_facts(outcome, terms)
         return [rows[index] for index in range(len(rows))]
+
+    def note(self, portion: Portion) -> None:
+        self.tally |= {name: self.tally.get(name, 0) + count for name, count in portion.tally.items()}
+        self.notes |= {topic: note for topic, note in portion.notes.items() if topic not in self.notes}
 
     def measure(self, measures: tuple[Measure, ...]) -> None:
         self.measures = rules.added_up(self.measures + measures)
@@ -126,8 +136,13 @@ class Summary(msgspec.Struct):
         """The fields of a preview. `rows` has each section's examples, by their positions."""
         parts = [_shown(section, examples) for section, examples in zip(self.sections, rows, strict=True)]
         warnings = [previews.warning(code, message) for message, code in self.warnings.items()]
+        warnings += [previews.warning("import_note", note) for note in self.notes.values()]
         if not parts:
-            warnings.append(previews.warning("nothing_matches", "The statement matches no row."))
+            warnings.append(
+                previews.warning(
+                    "nothing_matches", "No row would change." if self.tally else "The statement matches no row."
+                )
+            )
         if not self.undo["possible"]:
             warnings.append(previews.warning("not_undoable", f"This change can't be undone. {self.undo['reason']}"))
         details: dict[str, str | None] = {
@@ -139,7 +154,7 @@ class Summary(msgspec.Struct):
         }
         return (
             previews.blank(self.undo)
-            | previews.labelled(details)
+            | previews.labelled({name: f"{count:,}" for name, count in self.tally.items()} | details)
             | {
                 "row_count": sum(section.row_count for section in self.sections),
                 "statements": [part for section, part in zip(self.sections, parts, strict=True) if not section.cascade],
@@ -155,7 +170,9 @@ class Summary(msgspec.Struct):
 def _add_counts(section: Section, part: Reply) -> None:
     section.row_count += part["row_count"]
     section.unchanged += part["unchanged"]
-    section.columns, section.assigned = part["columns"] or section.columns, part["assigned"] or section.assigned
+    # The batches of an import each set only the columns that differ in them.
+    section.columns = list(dict.fromkeys([*section.columns, *part["columns"]]))
+    section.assigned = list(dict.fromkeys([*section.assigned, *part["assigned"]]))
     section.counters = sorted({*section.counters, *part.get("counters", ())})
     groups = Counter(section.groups)
     for group in part["groups"]:

@@ -1,5 +1,6 @@
 """Turns each cell into text that PostgreSQL reads in only one way, and notes those that can't be."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from countersign.statements.prepare import prepare_read
 _NO_VALUE = {"", "null", "\\n", "na", "n/a"}
 _SHORTENED = re.compile(r"-?[0-9][.,][0-9]{3,}E\+(1[1-9]|2[0-9])")  # as a spreadsheet writes a long number
 _WITHOUT_EXPONENTS = {"numeric", "money"}
+_WITNESS_CHARACTERS = 1001  # more than any number or date has
 _REASONS = {
     "22001": "This is too long for {type}.",
     "22003": "This is out of range for {type}.",
@@ -49,16 +51,46 @@ class Spelling:
     decimal_mark: str | None
 
 
+# By column: one value for each way in which values can settle how the others are read.
+Witnesses = dict[str, dict[str, str]]
+
+
+def gather_witnesses(destination: Destination, layout: Layout, witnesses: Witnesses) -> None:
+    """For a file that is read in parts. With these, each part is read as it would be within the whole."""
+    for place, name in enumerate(layout.columns):
+        field = destination.fields[name]
+        if field.generated or field.base not in numbers.TYPES | dates.TYPES:
+            continue
+        for text in filter(None, (_trim(cell, field) for cell in _distinct(layout, place))):
+            with contextlib.suppress(BadValue):
+                if field.base in numbers.TYPES:
+                    shows = str(sorted(numbers.readings(text)))
+                else:
+                    written = dates.read(text, field.base)
+                    shows = str((sorted(written.days), len(set(written.days.values())) > 1, written.dotted))
+                witnesses.setdefault(name, {}).setdefault(shows, text[:_WITNESS_CHARACTERS])
+
+
 def normalise(
-    call: Call, destination: Destination, layout: Layout, spelling: Spelling, problems: Problems, notes: list[str]
+    call: Call,
+    destination: Destination,
+    layout: Layout,
+    spelling: Spelling,
+    problems: Problems,
+    notes: list[str],
+    witnesses: Witnesses | None = None,
 ) -> None:
     """In place. A cell with a problem becomes None."""
+
+    def with_witnesses(place: int) -> list[str]:
+        return [*_distinct(layout, place), *(witnesses or {}).get(layout.columns[place], {}).values()]
+
     fields = [destination.fields[name] for name in layout.columns]
     originals = [list(row.cells) for row in layout.rows]
     for row in layout.rows:
         row.cells = [_trim(cell, field) for cell, field in zip(row.cells, fields, strict=True)]
     readings = {
-        field.name: {text: numbers.readings(text) for text in _distinct(layout, place)}
+        field.name: {text: numbers.readings(text) for text in with_witnesses(place)}
         for place, field in enumerate(fields)
         if field.base in numbers.TYPES
     }
@@ -70,7 +102,7 @@ def normalise(
         if field.name in readings:
             read = _number_reader(field, readings[field.name], marks, layout.separator, spelling, notes)
         elif field.base in dates.TYPES:
-            read = _date_reader(field, _distinct(layout, place), spelling, notes)
+            read = _date_reader(field, with_witnesses(place), spelling, notes)
         elif times.handles(field.base):
             read = functools.partial(times.read, type_name=field.base, decimal_mark=spelling.decimal_mark)
         else:

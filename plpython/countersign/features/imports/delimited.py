@@ -27,9 +27,9 @@ class Record(NamedTuple):
     nulls: list[int]  # the places of an unquoted \N, which is how databases write NULL
 
 
-def records(text: str, separator: str) -> Iterator[Record]:
+def records(text: str, separator: str, line: int = 1, row: int = 1) -> Iterator[Record]:
     """Leaves out empty ones. An unquoted cell is trimmed, and None if nothing is left."""
-    position, line, row, empty_lines = 0, 1, 1, _patterns(separator)[0]
+    position, empty_lines = 0, _patterns(separator)[0]
     blank_cells = 0
     while position < len(text):
         if empty := empty_lines.match(text, position):
@@ -50,6 +50,11 @@ def records(text: str, separator: str) -> Iterator[Record]:
         elif (blank_cells := blank_cells + len(cells)) > _MOST_BLANK_CELLS:
             raise Refusal("too_large", f"By line {line}, the data has too many rows of blank cells.", "Remove them.")
         position, line, row = end, line + lines, row + 1
+
+
+def whole_records(text: str, separator: str) -> int:
+    """How much of a text that may be cut off anywhere is made of whole records."""
+    return backslashes.end_of_records(text, _cell(re.escape(separator), "?:"), re.escape(separator))
 
 
 def start_of(line: int, text: str) -> int:
@@ -97,7 +102,11 @@ def _bad_quote(rest: str, line: int) -> Refusal:
 @functools.cache
 def _patterns(separator: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     mark = re.escape(separator)
-    quoted = r'[ ]*+"((?:[^"]++|"")*+)"[ ]*+'
+    return re.compile(rf"[ {mark}\r\n]*[\r\n]"), re.compile(rf"(?:{_cell(mark)})({mark}|\r*+\n|\r|\Z)")
+
+
+def _cell(mark: str, group: str = "") -> str:
+    quoted = rf'[ ]*+"({group}(?:[^"]++|"")*+)"[ ]*+'
     # `"Big" Joe` is no quoted cell, but a clipboard holds it just so.
-    bare = rf'((?![ ]*+")[^{mark}\r\n]*+|[ ]*+"[^"{mark}\r\n]++"[^"{mark}\r\n][^{mark}\r\n]*+)'
-    return re.compile(rf"[ {mark}\r\n]*[\r\n]"), re.compile(rf"(?:{quoted}|{bare})({mark}|\r*+\n|\r|\Z)")
+    bare = rf'({group}(?![ ]*+")[^{mark}\r\n]*+|[ ]*+"[^"{mark}\r\n]++"[^"{mark}\r\n][^{mark}\r\n]*+)'
+    return f"{quoted}|{bare}"

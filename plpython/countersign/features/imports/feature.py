@@ -1,14 +1,18 @@
 """Declares imports to the registry."""
 
+from dataclasses import replace
+
 from countersign.calls.tools import PROPOSERS, Access, Argument, Tool
 from countersign.features.feature import Feature
-from countersign.features.imports import files, kind, records
+from countersign.features.imports import files, kind, records, steps, uploads
 from countersign.policy import limits
 from countersign.policy.limits import Limit
 
 _TABLE = Argument("table_name", "The table, named as in SQL.", characters=300)
 _DATA = Argument("data", "CSV or tab-separated text, with a header that names the columns.")
 _FILE_NAME = Argument("file_name", "The name that the file is stored under.", characters=200)
+_UPLOAD_ID = Argument("upload_id", "From the reply to the first piece.", characters=100)
+_WHY = Argument("summary", "Why, for a person to read.", default="NULL", characters=limits.NOTE_CHARACTERS)
 _SPELLING = (
     Argument("date_order", "DMY, MDY or YMD, if dates such as 03/04/2027 are ambiguous.", default="NULL", characters=9),
     Argument("decimal_mark", "A point or a comma, if numbers such as 1,234 are ambiguous.", default="NULL"),
@@ -29,7 +33,7 @@ _IMPORT_OPTIONS = (
         "NULL",
         characters=100_000,
     ),
-    Argument("summary", "Why, for a person to read.", default="NULL", characters=limits.NOTE_CHARACTERS),
+    _WHY,
     Argument("update_only", "Add no row, and skip the lines that match none.", "boolean", "false"),
 )
 _IMPORTED = "as `propose_write`, with `added`, `updated`, `unchanged`, any `skipped`, `key_columns` and `summary`"
@@ -42,14 +46,38 @@ _TOOLS = [
         "Nothing is saved unless the reply's state is committed; its `next` says what to do.",
         _IMPORTED,
         (_TABLE, _DATA, *_IMPORT_OPTIONS),
-        tailor=records.if_may_import,
+        tailor=steps.if_may_import,
+    ),
+    Tool(
+        uploads.import_piece,
+        Access("writers", effect="records", switch="writes"),
+        "Send one piece of a file with more rows than import_records takes. The first has table_name, the options and "
+        "the header. After the last, call propose_import_backfill.",
+        "`upload_id`, `next_piece`, and the `rows` so far",
+        (
+            Argument("data", "The next text. It may end anywhere.", "text", "NULL", uploads.PIECE_CHARACTERS),
+            replace(_UPLOAD_ID, default="NULL"),
+            Argument("piece", "Its number, from 1.", "bigint", "1"),
+            replace(_TABLE, default="NULL"),
+            *(option for option in _IMPORT_OPTIONS if option is not _WHY),
+        ),
+        tailor=uploads.if_may_upload,
+    ),
+    Tool(
+        uploads.propose_import_backfill,
+        PROPOSERS,
+        "Propose to import the pieces that you have sent. It is previewed and, once an approver agrees, committed in "
+        "batches in the background. Follow it with check_proposal.",
+        "as `propose_backfill`, with `summary` and `key_columns`",
+        (_UPLOAD_ID, _WHY),
+        tailor=uploads.if_may_upload,
     ),
     Tool(
         files.list_files,
         Access("writers"),
         "List the files that have been stored for you to import, with the beginning of each.",
         "`files`, each with `file_name`, `begins`, `bytes`, `stored_by` and `expires_at`",
-        tailor=records.if_may_import,
+        tailor=steps.if_may_import,
     ),
     Tool(
         files.import_file,
@@ -57,7 +85,7 @@ _TOOLS = [
         "As import_records, from a file that has been stored for you.",
         _IMPORTED,
         (_TABLE, _FILE_NAME, *_IMPORT_OPTIONS),
-        tailor=records.if_may_import,
+        tailor=steps.if_may_import,
     ),
     Tool(
         files.store_file,

@@ -10,7 +10,7 @@ from countersign.calls.refusals import Refusal
 from countersign.calls.tools import Reply
 from countersign.db.commands import BEGIN, entry_point
 from countersign.db.names import did_you_mean
-from countersign.features.imports import records
+from countersign.features.imports import records, steps
 
 KEPT_DAYS = 7
 MOST_FILES = 20
@@ -40,7 +40,7 @@ def stored_file(agent: int, file_name: str) -> _StoredFile | None: ...
 def store_file(
     call: Call, agent: str, file_name: str, data: str, date_order: str | None, decimal_mark: str | None
 ) -> Reply:
-    spelling = records.spelling_of(date_order, decimal_mark)
+    spelling = steps.spelling_of(date_order, decimal_mark)
     try:
         admission.act_for(call, call.ask(admission.agent_named(agent)), "agent")
     except Refusal:

@@ -3,14 +3,14 @@
 import msgspec
 
 from countersign.calls.call import Call
-from countersign.calls.refusals import Refusal
+from countersign.changes.feeds import Feed, Feeder
 from countersign.changes.kind import RowChange
-from countersign.features.imports import destination, matching, writing
+from countersign.features.imports import destination, feeding, matching, writing
 from countersign.features.imports.problems import Problems
 from countersign.statements.prepare import Statement, prepare_writes
 
 
-class Import(RowChange):
+class Import(RowChange, Feeder):
     name = "import"
     sql: str | None = None  # set by import_records, which has just matched the rows and need not do so again
 
@@ -21,13 +21,14 @@ class Import(RowChange):
     def whole_sql(self) -> str:
         return _write(self.call, msgspec.convert(self.proposal.payload, matching.Batch))
 
+    @classmethod
+    def feed(cls, call: Call, proposal_id: str, table: str, clock: str) -> Feed:
+        return feeding.Lines(call, proposal_id, table, clock)
+
 
 def _write(call: Call, batch: matching.Batch) -> str:
     into, problems = destination.find(call, batch.table), Problems()
-    if not set(batch.columns) <= into.fields.keys():
-        raise Refusal(
-            "out_of_scope", f"A column of the import is no longer in the scope of {batch.table}.", "Import it again."
-        )
+    matching.require_in_scope(into, batch)
     matched = matching.match(call, into, batch, problems)
     problems.raise_any()
     return "\n".join(write.sql for write in writing.writes(into, batch, matched))

@@ -20,6 +20,7 @@ HEADER_WITHIN = 30  # records
 _MOST_COLUMNS = 1600  # of a table
 _NAME_CHARACTERS = 300
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+ESCAPED = "A backslash was read as protecting the character after it, as in MySQL's exports."
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how programs keep a spreadsheet from dropping leading zeros
 
 
@@ -28,6 +29,7 @@ class Layout:
     separator: str
     columns: list[str]
     rows: list[Row]
+    places: dict[str, int]  # of each column in a record
 
 
 class Names:
@@ -66,16 +68,22 @@ class Names:
 
 
 def read(
-    data: str, names: Names, most_rows: int, problems: Problems, notes: list[str], check_cancel: Callable[[], None]
+    data: str,
+    names: Names,
+    most_rows: int,
+    problems: Problems,
+    notes: list[str],
+    check_cancel: Callable[[], None],
+    for_more_rows: str = "",
 ) -> Layout:
     """`check_cancel` is called for each record, since reading megabytes takes a while."""
     text = data.lstrip("\ufeff").removesuffix("\x1a")
     if text.lstrip().startswith("```"):  # as a model writes it
         text = text.rstrip().removesuffix("```")
     separator, above = _find_header(text, names, check_cancel)
-    start = delimited.start_of(next(itertools.islice(delimited.records(text, separator), above, None)).line, text)
+    start = delimited.start_of(_record_at(above, text, separator).line, text)
     if unescaped := backslashes.as_csv(text[start:], separator):
-        notes.append("A backslash was read as protecting the character after it, as in MySQL's exports.")
+        notes.append(ESCAPED)
         text = text[:start] + unescaped
     records = itertools.islice(_records(text, separator, check_cancel), above, None)
     header = next(records)
@@ -84,20 +92,51 @@ def read(
         raise Refusal(
             "too_many_rows",
             f"The data has more than {most_rows:,} rows, which is the limit for one import.",
-            "Split it into several imports, each with the header.",
+            f"Split it into several imports, each with the header. {for_more_rows}".strip(),
         )
     if above:
-        notes.append(f"The header is line {header.line}. What stands above it was skipped.")
+        notes.append(below_a_title(header))
+    if not (body := without_repeats(header, body, notes)):
+        raise no_rows()
+    all_quoted = header.all_quoted and all(record.all_quoted for record in body)
+    found = arrange(header, body, separator, names, problems, all_quoted)
+    note_nulls(body, found, names, not unescaped and text.count("\\") > text.count("\\N"), notes)
+    refuse_total(found, len(found.rows), problems)
+    return found
+
+
+def find_header(text: str, names: Names, check_cancel: Callable[[], None]) -> tuple[str, Record]:
+    """With the separator."""
+    separator, above = _find_header(text, names, check_cancel)
+    return separator, _record_at(above, text, separator)
+
+
+def _record_at(index: int, text: str, separator: str) -> Record:
+    return next(itertools.islice(delimited.records(text, separator), index, None))
+
+
+def below_a_title(header: Record) -> str:
+    return f"The header is line {header.line}. What stands above it was skipped."
+
+
+def no_rows() -> Refusal:
+    return Refusal("invalid_argument", "The data has a header and no rows.", "Put each row on a line below it.")
+
+
+def without_repeats(header: Record, body: list[Record], notes: list[str]) -> list[Record]:
     # With one column, a value that equals its heading is more likely than a repeated header.
     if sum(map(bool, header.cells)) > 1 and (repeated := [str(r.line) for r in body if r.cells == header.cells]):
         notes.append(f"The header is repeated, and was skipped, on line {shorten(', '.join(repeated))}.")
-        body = [record for record in body if record.cells != header.cells]
-    if not body:
-        raise Refusal("invalid_argument", "The data has a header and no rows.", "Put each row on a line below it.")
+        return [record for record in body if record.cells != header.cells]
+    return body
+
+
+def arrange(
+    header: Record, body: list[Record], separator: str, names: Names, problems: Problems, all_quoted: bool = False
+) -> Layout:
+    """Where every cell of the file is quoted, "" is simply how an empty one is written."""
     places = _place_columns(header, body, names)
     width = max(places.values()) + 1
-    # Where every cell is quoted, "" is simply how an empty one is written.
-    all_quoted = header.all_quoted and all(record.all_quoted for record in body)
     rows = []
     for record in body:
         row = Row(record.line, record.row, [])
@@ -106,13 +145,21 @@ def read(
         else:
             row.cells = [_content(record, place, name, names, all_quoted, problems) for name, place in places.items()]
             rows.append(row)
-    if any(place in record.nulls for name, place in places.items() if name in names.textual for record in body):
-        kept = not unescaped and text.count("\\") > text.count("\\N")
-        notes.append("\\N was read as an empty value." + " Other backslashes were kept as they are." * kept)
-    if len(rows) > 2 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells), "")):
+    return Layout(separator, list(places), rows, places)
+
+
+def note_nulls(body: list[Record], found: Layout, names: Names, kept_backslashes: bool, notes: list[str]) -> None:
+    textual = [place for name, place in found.places.items() if name in names.textual]
+    if any(place in record.nulls for place in textual for record in body):
+        others = " Other backslashes were kept as they are." * kept_backslashes
+        notes.append(f"\\N was read as an empty value.{others}")
+
+
+def refuse_total(found: Layout, rows_in_file: int, problems: Problems) -> None:
+    rows = found.rows
+    if rows and rows_in_file > 2 and _TOTAL.fullmatch(label := next(filter(None, rows[-1].cells), "")):
         message = "The last line looks like a total. Remove it; or, if it is a row, put it before another."
         problems.add(rows.pop(), None, label, message)
-    return Layout(separator, list(places), rows)
 
 
 def _records(text: str, separator: str, check_cancel: Callable[[], None]) -> Iterator[Record]:

@@ -3,12 +3,14 @@
 So a row outside the agent's filter matches nothing, and makes nothing ambiguous.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from countersign.calls.call import Call
-from countersign.db.quoting import identifier
+from countersign.calls.refusals import Refusal
+from countersign.db.quoting import identifier, identifiers
 from countersign.features.imports import numbers
 from countersign.features.imports.destination import Destination, Field
 from countersign.features.imports.problems import Problems, Row
@@ -16,6 +18,7 @@ from countersign.reads.select import checked
 from countersign.statements.prepare import prepare_read
 
 _SAME, _CHANGED, _STAYS_BLANK = "=", "x", "b"
+_WITHOUT_HASH = {"money", "bit", "bit varying", "tsvector", "tsquery"}  # equal values of these have the same text
 
 
 class Batch(msgspec.Struct):
@@ -37,10 +40,19 @@ class Matched:
     changed_columns: set[str] = field(default_factory=set)
 
 
-def match(call: Call, destination: Destination, batch: Batch, problems: Problems) -> Matched:
-    """A row with a problem is neither added, updated nor unchanged."""
-    places = [batch.columns.index(name) for name in batch.key]
-    keyed = [row for row in batch.rows if places and all(row.cells[place] is not None for place in places)]
+def require_in_scope(destination: Destination, batch: Batch) -> None:
+    if not set(batch.columns) <= destination.fields.keys():
+        raise Refusal(
+            "out_of_scope", f"A column of the import is no longer in the scope of {batch.table}.", "Import it again."
+        )
+
+
+def match(
+    call: Call, destination: Destination, batch: Batch, problems: Problems, earlier: Sequence[Row] = ()
+) -> Matched:
+    """A row with a problem is neither added, updated nor unchanged. Nor are those that an `earlier` batch has had."""
+    places, keyed = [batch.columns.index(name) for name in batch.key], _keyed(batch)
+    passed = {row.line for row in earlier}
     found = _look_up(call, destination, batch, keyed) if keyed else {}
     matched = Matched()
     for row in batch.rows:
@@ -52,7 +64,7 @@ def match(call: Call, destination: Destination, batch: Batch, problems: Problems
                 else f"The match is ambiguous: {count} rows of {batch.table} have this key. Add to key_columns."
             )
             problems.add(row, ", ".join(batch.key), ", ".join(row.cells[place] or "" for place in places), message)
-        if row.line in problems.lines:
+        if row.line in problems.lines or row.line in passed:
             continue
         if not count:
             matched.unmatched.append(row)
@@ -64,6 +76,37 @@ def match(call: Call, destination: Destination, batch: Batch, problems: Problems
         else:
             matched.unchanged += 1
     return matched
+
+
+def key_hashes(call: Call, destination: Destination, batch: Batch) -> dict[int, int]:
+    """By line. Keys that PostgreSQL takes for equal, such as 1.0 and 1.00, have the same one."""
+    if not (rows := _keyed(batch)):
+        return {}
+    statement = prepare_read(call, f"SELECT {identifiers(batch.key)} FROM {destination.entry.name}")
+    places = {name: batch.columns.index(name) for name in batch.key}
+    values = ", ".join(
+        f"({row.line}, {', '.join(destination.value(name, row.cells[place]) for name, place in places.items())})"
+        for row in rows
+    )
+    cells = ", ".join(
+        f"column{number}" + "::pg_catalog.text" * (destination.fields[name].base in _WITHOUT_HASH)
+        for number, name in enumerate(places, 2)
+    )
+    query = f"""
+        WITH scoped AS NOT MATERIALIZED ({statement.run_sql})
+        SELECT pg_catalog.json_object_agg(column1, pg_catalog.hash_record_extended(ROW({cells}), 0))
+        FROM (VALUES (0, {_typed_nulls(places)}), {values}) AS v WHERE column1 > 0"""
+    return msgspec.json.decode(checked(call, statement, call.as_person("value", query))[1], type=dict[int, int])
+
+
+def _keyed(batch: Batch) -> list[Row]:
+    places = [batch.columns.index(name) for name in batch.key]
+    return [row for row in batch.rows if places and all(row.cells[place] is not None for place in places)]
+
+
+def _typed_nulls(names: Iterable[str]) -> str:
+    """A first row of VALUES, which takes the types from the table itself."""
+    return ", ".join(f"COALESCE(NULL, (SELECT {identifier(name)} FROM scoped LIMIT 0))" for name in names)
 
 
 def _check_new(destination: Destination, batch: Batch, row: Row, problems: Problems) -> None:
@@ -104,8 +147,7 @@ def _look_up(call: Call, destination: Destination, batch: Batch, rows: list[Row]
     """For each line: how many lines have its key, how many rows do, and a verdict on each of its cells."""
     statement = prepare_read(call, f"SELECT * FROM {destination.entry.name}")
     aliases = {name: f"c{place}" for place, name in enumerate(batch.columns)}
-    # The first row takes the types from the table itself.
-    types = ", ".join(f"COALESCE(NULL, (SELECT {identifier(name)} FROM scoped LIMIT 0))" for name in aliases)
+    types = _typed_nulls(aliases)
     values = ", ".join(f"({row.line}, {', '.join(map(destination.value, aliases, row.cells))})" for row in rows)
     first = batch.key[0]
     # Unlike the join, a list of constants can reach an index behind a row filter.

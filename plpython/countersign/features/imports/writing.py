@@ -39,12 +39,17 @@ class Write:
         return self.head + ",".join(f"\n    {line}" for line in lines) + f"{note}{self.tail};"
 
 
-def writes(destination: Destination, batch: Batch, matched: Matched) -> list[Write]:
+def writes(destination: Destination, batch: Batch, matched: Matched, keep_places: bool = False) -> list[Write]:
+    """With `keep_places`, each of the two has the place that it would have beside the other."""
+    if keep_places and not (matched.updated and matched.added):
+        alone = writes(destination, batch, matched)
+        comes_first = bool(matched.added) == destination.refers_to_itself
+        return alone if comes_first else [nothing(destination), *alone]
     found = [_update(destination, batch, matched)] if matched.updated else []
     if matched.added:
         # An update may free a unique value for a new row, or point at one.
         found.insert(0 if destination.refers_to_itself else len(found), _insert(destination, batch, matched.added))
-    return found or [_nothing(destination)]
+    return found or [nothing(destination)]
 
 
 def _update(destination: Destination, batch: Batch, matched: Matched) -> Write:
@@ -87,7 +92,7 @@ def _insert(destination: Destination, batch: Batch, rows: list[Row]) -> Write:
     return Write(f"INSERT INTO {batch.table} ({identifiers(places or allowed[:1])}) VALUES", rows, render)
 
 
-def _nothing(destination: Destination) -> Write:
+def nothing(destination: Destination) -> Write:
     """Still a write to the table, so that its gate and its hold apply if a later preview finds rows."""
     entry = destination.entry
     for name in _writable(destination, entry.update)[:1]:
