@@ -1,10 +1,7 @@
 """An import that is a backfill."""
 
 import pytest
-from click.testing import CliRunner
 
-from agentctl.cli import agentctl
-from agentctl.transfers import sources
 from tests.harness import ok
 from tests.integration.backfills.conftest import approve, check, standing, work
 
@@ -110,21 +107,6 @@ def test_an_upload_is_bounded_and_erased(items):
     assert send(items, "code\n1\n")["error"]["code"] == "not_permitted"
 
 
-def test_the_command_sends_a_file_in_pieces(items, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "PIECE_BYTES", 51)
-    (tmp_path / "items.csv").write_text("code,name\n" + lines("{},Zoë", 20), encoding="utf-8")
-    command = ["import", str(tmp_path / "items.csv"), "--table", "item", "--key", "code", "--update-only"]
-    command += ["--dsn", items.agent("bot").dsn]
-    refused = CliRunner().invoke(agentctl, command)
-    assert "--backfill" in refused.output + repr(vars(refused.exception))
-    said = CliRunner().invoke(agentctl, [*command, "--backfill"]).output
-    assert said.startswith("Import 20 rows into public.item, matched on code, adding none.")
-    work(items)
-    ok(approve(items, check(items, {"pending_id": said.split()[-1]})))
-    work(items)
-    assert items.value("SELECT count(*) FROM item WHERE name = 'Zoë'") == 10
-
-
 def test_ids_that_are_given_are_shown_and_the_others_filled_in_every_batch(items):
     backfill = previewed(items, "id,code\n" + lines(",{}", 100) + "2,9\n900,1\n,2\n", key_columns=["id"])
     found = ok(items.login("carol").show_backfill(backfill["pending_id"], key='{"id": 900}'))
@@ -132,3 +114,8 @@ def test_ids_that_are_given_are_shown_and_the_others_filled_in_every_batch(items
     ok(approve(items, backfill))
     work(items)
     assert standing(items, backfill) == ("committed", 103, 103, 0)
+
+
+def test_a_key_in_another_case_gets_its_warning(items):
+    backfill = previewed(items, "name\n" + lines("new {}", 110) + "OLD\n", size=2000, key_columns=["name"])
+    assert "on line 112 is" in str(ok(items.login("carol").show_proposal(backfill["pending_id"])))

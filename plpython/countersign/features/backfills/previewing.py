@@ -33,12 +33,12 @@ def preview_batch(kind: Backfilling, backfill: Backfill) -> Impact:
     if progress.revision != call.agent.revision:
         preview_again(call, kind.proposal)
         raise store.Overtaken
-    size = progress.size
+    # What one batch has shown of its filled cells holds for the next only if their statement is the same.
+    size, is_one_statement = progress.size, isinstance(feed, cutting.Cut)
+    summary.tried = summary.tried if is_one_statement else None
     try:
         with pacing.timeouts_as_refusals(call):
             portion = feed.ahead(progress.after, size)
-            # What one batch has shown of its filled cells holds for the next only if their statement is the same.
-            summary.tried = summary.tried if isinstance(feed, cutting.Cut) else None
             outcome, terms = _dry_run(call, portion.statements, summary)
     except Refusal as refusal:
         if refusal.code not in TOO_MUCH or size == 1:
@@ -49,7 +49,9 @@ def preview_batch(kind: Backfilling, backfill: Backfill) -> Impact:
     if portion.keys is not None:  # a feed that gives its keys takes no more than these at once
         size = min(size, pacing.ROWS)
     # A full dry run is two transactions, of which the longer also holds the rehearsal.
-    progress.size = pacing.next_size(size, rows, call.held_seconds * (0.6 if effects_of(outcome) else 1))
+    progress.size = pacing.next_size(
+        size, rows, call.held_seconds * (0.6 if effects_of(outcome) or not is_one_statement else 1)
+    )
     cutting.require_independent(feed, outcome)
     store.require_within_limit(call, progress.total + rows)
     authority.require_standing(call.standing, kind.needs | outcome.needs)

@@ -3,6 +3,7 @@
 A batch's keys hold its lines as they were read, so the commit needs the upload no more.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,9 +60,10 @@ class Lines(Feed):
         batch = self._read(upload, body, is_last, problems, notes)
         twins = self._earlier_twins(upload, batch)
         matched = matching.match(call, into, msgspec.structs.replace(batch, rows=twins + batch.rows), problems, twins)
-        remarks = steps.remarks_on_unmatched(call, into, batch, matched, problems)
+        # The search for near misses scans the table, so it is made once for a chunk and not for each of its batches.
+        remarks = self._remarks(upload, chunk) if body[0].line == chunk[0].line else {}
         writes = writing.writes(into, batch, matched)
-        problems.cut_short = not is_last
+        problems.cut_short, problems.advice = not is_last, remarks.get("near_misses")
         problems.raise_any()
         self._last = batch, writes
         verbs = {
@@ -112,6 +114,16 @@ class Lines(Feed):
         steps.leave_out_generated(into, found, upload.key, notes)
         cells.normalise(call, into, found, upload.spelling, problems, notes, upload.witnesses)
         return Batch(into.entry.name, found.columns, upload.key, found.rows, upload.update_only)
+
+    def _remarks(self, upload: uploads.Upload, chunk: list[Record]) -> dict[str, str]:
+        if not upload.key:
+            return {}
+        problems = Problems()
+        with contextlib.suppress(Refusal):  # the chunk may be too much at once, and these are only hints
+            batch = self._read(upload, chunk, False, problems, [])
+            matched = matching.match(self._call, self._into, batch, problems)
+            return steps.remarks_on_unmatched(self._call, self._into, batch, matched, problems)
+        return {}
 
     def _earlier_twins(self, upload: uploads.Upload, batch: Batch) -> list[Row]:
         """The lines of earlier batches whose key may be that of a line in this one. Matching tells if it is."""
