@@ -123,7 +123,7 @@ def cut(call: Call, sql: str, clock: str) -> Cut:
     facts = vet(tree, call.worker.server_version)
     verb, node = facts.writes[0]
     if len(facts.writes) > 1 or verb == "MERGE" or unwrap(tree)[1] is not node:
-        raise _uncuttable("it must be a plain UPDATE, DELETE or INSERT … SELECT, with no write inside a WITH")
+        raise _uncuttable("it must be a plain UPDATE, DELETE or INSERT ... SELECT, with no write inside a WITH")
     entries, target = names.resolve(call, facts).entries, whole.targets[0]
     filtered, relation = _source_of_insert(node, entries) if verb == "INSERT" else (node, node["relation"])
     table = _keyed(call, entries[relation["location"]], relation)

@@ -13,7 +13,7 @@ _TOOLS = [
     Tool(
         kind.propose_backfill,
         PROPOSERS,
-        "Propose one UPDATE, DELETE or INSERT … SELECT on more rows than propose_write takes. It is previewed and, "
+        "Propose one UPDATE, DELETE or INSERT ... SELECT on more rows than propose_write takes. It is previewed and, "
         "once an approver agrees, committed in batches in the background. Follow it with check_proposal.",
         "`pending_id`, `state`, `expires_at`, `needs_approver`, `next`",
         (

@@ -79,7 +79,6 @@ def import_piece(
     column_map: str | None,
     update_only: bool | None,
 ) -> Reply:
-    feeds.fed_kind(call).require_room(call, 0)
     text, has_options = data or "", key_columns is not None or date_order or decimal_mark or column_map or update_only
     if bool(upload_id) == bool(table_name) or (upload_id and has_options):
         raise Refusal(
@@ -87,6 +86,7 @@ def import_piece(
             "The first piece takes table_name and the options, and each later one only upload_id and piece.",
             "The reply to the first gives the upload_id.",
         )
+    feeds.fed_kind(call).require_room(call, 0)
     if upload_id:
         upload_id, upload = _unproposed(call, upload_id)
     else:
