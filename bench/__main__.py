@@ -2,7 +2,7 @@
 
 import click
 
-from bench import application, backfill, calls, memory, scale, service, transfers
+from bench import application, backfill, calls, chart, memory, scale, service, transfers
 from bench.shop import Shop
 from devtools.server import Server
 
@@ -12,6 +12,7 @@ _GROUPS = {
         calls.mcp,
         calls.reads,
         calls.writes,
+        calls.partitions,
         calls.first_call,
         service.service,
         transfers.transfers,
@@ -33,9 +34,13 @@ def main(groups: tuple[str, ...]) -> None:
         server.add_role("alice")
         shop = Shop(server, "shop")
         click.echo("| work | ours | beside | ratio | target |\n| --- | ---: | ---: | ---: | --- |")
+        figures = []
         for name in groups or _GROUPS:
             for figure in _GROUPS[name](shop):
+                figures.append(figure)
                 click.echo(figure.line())
+    if chart.GROUPS.issubset(groups or _GROUPS):
+        chart.draw(figures)
 
 
 main()
