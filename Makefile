@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
-.PHONY: demo unit test test-service lint corpus chaos soak fuzz pgspot bench installed lowest docs
+.PHONY: demo unit test test-long test-service lint corpus chaos soak fuzz pgspot bench installed lowest docs
 
 demo: .venv/ready  ## KEEP=1 leaves the server running; SERVICE=1 uses no superuser
 	@$(SERVER) $(BIN)/python -m devtools.demo $(if $(KEEP),--keep) $(if $(SERVICE),--service)
@@ -15,9 +15,17 @@ unit: .venv/ready  ## needs no server
 test: .venv/ready
 	@scripts/chromium >/dev/null || [ "$$CI" != true ]
 	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
+	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
+	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(addprefix --ignore=,$(LONG_TESTS)))
+
+# Those that install afresh, or start servers and clusters of their own.
+LONG_TESTS := $(addprefix tests/acceptance/,admin backfills clusters messages service upgrades \
+	clients/test_mcp_typescript.py clients/test_server_changes.py)
+test-long: .venv/ready
+	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
 	@scripts/mcp-clients >/dev/null || [ "$$CI" != true ]
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
-	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(LONG_TESTS))
 
 test-service: .venv/ready  ## the integration tests again, with the engine in a service and no superuser
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"

@@ -111,7 +111,7 @@ BEGIN
     LOOP
         PERFORM countersign_private.revoke_all(alias.oid);
         EXECUTE format('GRANT SELECT ON %s TO {{prefix}}_approvers, {{prefix}}_analysts, {{prefix}}_persons', alias.oid::regclass);
-        -- This means nothing on a view. But GRANT … ON ALL TABLES IN SCHEMA fails for a role with no right at all on one.
+        -- This means nothing on a view. But GRANT ... ON ALL TABLES IN SCHEMA fails for a role with no right at all on one.
         EXECUTE format('GRANT REFERENCES ON %s TO PUBLIC', alias.oid::regclass);
         IF NOT has_schema_privilege('{{prefix}}_analysts', alias.relnamespace, 'USAGE') THEN
             EXECUTE format('GRANT USAGE ON SCHEMA %s TO {{prefix}}_analysts', alias.relnamespace::regnamespace);

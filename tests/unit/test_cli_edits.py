@@ -27,8 +27,8 @@ def test_a_long_unchanged_stretch_is_counted():
     assert after[0].kind == "mark" and "characters unchanged" in after[0].text
 
 
-@settings(max_examples=50, deadline=None)
-@given(st.text(max_size=20), st.text(max_size=20), st.text(max_size=20))
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
+@given(*[st.text('ab .\n\x1f"é', max_size=12)] * 3)  # too short for any stretch to be folded
 def test_nothing_that_differs_is_lost_or_left_unmarked(old, new, tail):
     values = (f"{STORY[:40]}{old}.{tail[:3]}", f"{STORY[:40]}{new}.{tail[:3]}")
     sides = edits.compared(*values, quoted=True)

@@ -71,3 +71,12 @@ def test_the_registry_lists_every_feature_and_its_sql():
 def test_all_fixed_grants_are_in_one_file(statement):
     files = [path.name for path in SQL.rglob("*.sql") if re.search(rf"(?m)^{statement} ", path.read_text())]
     assert files == ["grants.sql"]
+
+
+def test_what_the_engine_says_fits_a_database_in_any_encoding():
+    """Its replies, previews and descriptions pass through the database, and LATIN1 has no ellipsis."""
+    for path in (Path(__file__).parents[2] / "plpython").rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = (n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and id(n) not in docstrings)
+        assert not [text for text in texts if isinstance(text, str) and "\u2026" in text], path

@@ -71,7 +71,7 @@ def _of_unknown_column(written: str, tables: list[Entry], is_assigned: bool) -> 
     *qualifiers, name = split_names(written, ".")
     known = [column for table in tables for column in table.columns]
     if is_assigned and qualifiers:
-        return f"After SET, name the column without its table: SET {as_typed(name)} = …"
+        return f"After SET, name the column without its table: SET {as_typed(name)} = ..."
     table, dot, column = name.rpartition(".")
     if dot and (near := nearest(column, known)):
         return f"Quote each part of a name by itself: {as_typed(table)}.{as_typed(near[0])}."

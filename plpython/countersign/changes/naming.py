@@ -69,7 +69,7 @@ class Naming:
         label = " ".join(
             part for name in self._label_columns(table, tuple(cells)) if (part := (cells[name] or "").strip())
         )
-        return (label if len(label) <= _LABEL_CHARACTERS else label[: _LABEL_CHARACTERS - 1] + "…") or None
+        return (label if len(label) <= _LABEL_CHARACTERS else label[: _LABEL_CHARACTERS - 3] + "...") or None
 
     def _label_columns(self, table: Table, readable: tuple[str, ...]) -> list[str]:
         if (table.oid, readable) not in self._columns:

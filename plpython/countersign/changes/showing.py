@@ -45,7 +45,7 @@ class Context:
 
 def abridged(cell: Any, text: str | None) -> Any:
     """For a cell that the change leaves alone."""
-    return cell if text is None or len(text) <= _REST_CHARACTERS else f"{text[:_REST_CHARACTERS]}…"
+    return cell if text is None or len(text) <= _REST_CHARACTERS else f"{text[:_REST_CHARACTERS]}..."
 
 
 def _sides(delta: Delta) -> Sides:

@@ -24,7 +24,7 @@ class ServerError(Exception):
         self.state = field(fields.SQLSTATE) or "08006"
         message = result.error_field(fields.MESSAGE_PRIMARY) or b"the connection was lost"
         # The message may quote a value of any size.
-        self.message = message[:_MESSAGE_BYTES].decode(errors="replace") + '…"' * (len(message) > _MESSAGE_BYTES)
+        self.message = message[:_MESSAGE_BYTES].decode(errors="replace") + '..."' * (len(message) > _MESSAGE_BYTES)
         self.hint = field(fields.MESSAGE_HINT)
         self.context = field(fields.CONTEXT) or ""
         self.points_at_text = field(fields.INTERNAL_POSITION) is not None  # the parser's errors do

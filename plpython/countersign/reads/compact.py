@@ -6,7 +6,7 @@ from typing import Any
 from countersign.calls.tools import Reply
 
 LEGEND = (
-    "-- table (about how many rows; what you may do besides select): column type, …\n"
+    "-- table (about how many rows; what you may do besides select): column type, ...\n"
     "-- ? may be NULL, = has a default, > refers to. Write names as they are here, with their quotes."
 )
 _COMMENT_CHARACTERS = 120
@@ -49,7 +49,7 @@ def _column(table: Reply, column: dict[str, Any]) -> Iterator[str]:
     for long, short in _SHORTER_TYPES.items():
         kind = kind.replace(long, short)
     if values := column.get("values"):
-        kind += f"({'|'.join(map(_one_line, values[:_ENUM_VALUES]))}{'|…' * (len(values) > _ENUM_VALUES)})"
+        kind += f"({'|'.join(map(_one_line, values[:_ENUM_VALUES]))}{'|...' * (len(values) > _ENUM_VALUES)})"
     yield column.get("quoted", name)
     yield kind + "?" * column["nullable"] + "=" * ("default" in column)
     if table["primary_key"] == [name]:
@@ -71,7 +71,7 @@ def _column(table: Reply, column: dict[str, Any]) -> Iterator[str]:
 
 def _comment(described: dict[str, Any], form: str) -> str:
     text = _one_line(described.get("comment") or "")
-    return form.format(text[:_COMMENT_CHARACTERS] + "…" * (len(text) > _COMMENT_CHARACTERS)) if text else ""
+    return form.format(text[:_COMMENT_CHARACTERS] + "..." * (len(text) > _COMMENT_CHARACTERS)) if text else ""
 
 
 def _one_line(text: str) -> str:

@@ -15,17 +15,17 @@ _SYNTAX = [
     (r"\binterval\s+-?\d", "Put an interval in quotes, as in now() - interval '7 days'."),
     (
         r"\bon\s+duplicate\s+key|^\s*replace\s+into|\binsert\s+or\s+replace",
-        "Write INSERT … ON CONFLICT (key) DO UPDATE SET name = excluded.name.",
+        "Write INSERT ... ON CONFLICT (key) DO UPDATE SET name = excluded.name.",
     ),
-    (r"\binsert\s+(or\s+)?ignore", "Write INSERT … ON CONFLICT DO NOTHING."),
-    (r"^\s*insert\s+into\s+\S+\s+set\b", "Write INSERT INTO t (a, b) VALUES (…)."),
-    (r"^\s*update\b(?:(?!\bset\b).)*\bjoin\b", "Write UPDATE t SET … FROM other WHERE other.id = t.other_id."),
+    (r"\binsert\s+(or\s+)?ignore", "Write INSERT ... ON CONFLICT DO NOTHING."),
+    (r"^\s*insert\s+into\s+\S+\s+set\b", "Write INSERT INTO t (a, b) VALUES (...)."),
+    (r"^\s*update\b(?:(?!\bset\b).)*\bjoin\b", "Write UPDATE t SET ... FROM other WHERE other.id = t.other_id."),
     (r"^\s*delete\s+(\w+\s+from|from\b[^(]*\bjoin)\b", "Write DELETE FROM t USING other WHERE other.id = t.other_id."),
     (
         r"^\s*(update|delete)\b.*\blimit\s+\d+\s*;?\s*$",
-        "UPDATE and DELETE take no LIMIT. Write WHERE id IN (SELECT id FROM t ORDER BY … LIMIT n).",
+        "UPDATE and DELETE take no LIMIT. Write WHERE id IN (SELECT id FROM t ORDER BY ... LIMIT n).",
     ),
-    (r"\bseparator\b", "Write string_agg(value, ', ' ORDER BY …)."),
+    (r"\bseparator\b", "Write string_agg(value, ', ' ORDER BY ...)."),
     (r"\b(regexp|rlike|glob)\b", "Match a regular expression with ~, or with ~* to ignore case."),
     (r"\bqualify\b", "Put the window function in a subquery, and filter on it with WHERE."),
     (r"\bdiv\b", "Write a / b, which rounds down for integers."),
@@ -67,7 +67,7 @@ _FUNCTIONS = {
     "find_in_set": "value = ANY (string_to_array(list, ','))",
     "typeof": "pg_typeof(value)",
     "uuid newid": "gen_random_uuid()",
-    "last_insert_id last_insert_rowid scope_identity": "WITH added AS (INSERT … RETURNING id) INSERT … FROM added",
+    "last_insert_id last_insert_rowid scope_identity": "WITH added AS (INSERT ... RETURNING id) INSERT ... FROM added",
 }
 _EQUIVALENTS = {name: equivalent for names, equivalent in _FUNCTIONS.items() for name in names.split()}
 _CATALOGS = re.compile(r"information_schema\..*|pg_catalog\..*|pg_[a-z_]+|sqlite_(master|schema)|sys\..*")

@@ -184,5 +184,5 @@ def _check_sequence(call: Call, name: str, node: Node) -> None:
         raise Refusal(
             "function_not_allowed",
             f"{name} takes only the name, as a plain string, of a sequence that feeds a table which you may write.",
-            "Write DEFAULT, or pass a new key on with WITH … RETURNING.",
+            "Write DEFAULT, or pass a new key on with WITH ... RETURNING.",
         )

@@ -83,11 +83,13 @@ def _is_match(call: Call, reference: Reference, search: Search, writes: bool) ->
             raise Refusal(
                 "statement_not_allowed",
                 f"{column} can be matched only where it plainly belongs to {entry.name}.",
-                f"Give the table an alias that nothing else has, and write it in front: c.{identifier(column)} = '…'.",
+                f"Give the table an alias of its own, and write that in front: c.{identifier(column)} = '...'.",
             )
         if mask:
             told = f"{entry.name}.{column} is masked, and this compares the masked value, which equals no real one."
-            hint = "Write = or IN, and NOT (…) for the opposite." if column in entry.matches else "Use another column."
+            hint = (
+                "Write = or IN, and NOT (...) for the opposite." if column in entry.matches else "Use another column."
+            )
             if writes and search.is_negated:  # "all but this one" would take that one too
                 raise Refusal("statement_not_allowed", told, hint)
             call.remarks = [{"code": "masked_comparison", "message": told, "hint": hint}]

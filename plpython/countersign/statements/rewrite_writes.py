@@ -186,5 +186,5 @@ def _name_inserted_columns(edits: Edits, verb: str, node: Node, entry: Entry) ->
             raise Refusal(
                 "statement_not_allowed",
                 f"MERGE must name the columns that it inserts into {entry.name}.",
-                "Write INSERT (a, b) VALUES (…).",
+                "Write INSERT (a, b) VALUES (...).",
             )

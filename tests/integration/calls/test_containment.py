@@ -54,7 +54,9 @@ def test_deeply_nested_values_are_answered(jobs):
 
 def test_null_arguments_are_a_logged_refusal(jobs):
     jobs.execute("CREATE PROCEDURE act() BEGIN ATOMIC END; CREATE SCHEMA work AUTHORIZATION alice")
-    bot = jobs.bot(agent='actions = ["act"]\nmessages = ["email"]\nbuild_schema = "work"\nsaved_queries = ["report"]')
+    agent = 'actions = ["act"]\nmessages = ["email"]\nmailings = true\nbuild_schema = "work"'
+    agent += '\nsaved_queries = ["report"]'
+    bot = jobs.bot(agent=agent, backfill_rows=10)
     carol = jobs.login("carol")
     tools = [tool for tool in REGISTRY.tools.values() if any(argument.default is None for argument in tool.arguments)]
     tools = [tool for tool in tools if tool.access.agents != "none" or tool.access.approvers]

@@ -143,7 +143,7 @@ def test_an_allowed_function_cannot_write_during_a_read(db, scoped):
 
 def test_a_mistake_is_named(scoped):
     bot = scoped()
-    assert "visit.minutes" in refused(bot.run_sql("SELECT minuts FROM visit"), "invalid_sql")["hint"]
+    assert "Did you mean minutes?" in refused(bot.run_sql("SELECT minuts FROM visit"), "invalid_sql")["hint"]
     assert "public.visit" in refused(bot.run_sql("SELECT * FROM visits"), "out_of_scope")["hint"]
     assert "lower" in refused(bot.run_sql("SELECT lowr('A')"), "function_not_allowed")["hint"]
     assert "division by zero" in refused(bot.run_sql("SELECT id / minutes FROM visit"), "database_error")["message"]

@@ -58,7 +58,7 @@ def test_a_foreign_key_names_its_row_before_and_after(shop):
     }
     both = "INSERT INTO customer VALUES (3, 'Cy', repeat('x', 200)); INSERT INTO sale (id, customer) VALUES (8, 3)"
     (row,) = ok(bot.propose(both))["statements"][1]["rows"]
-    assert pointed_at(row) == {("customer",): (None, f"Cy {'x' * 96}…")}
+    assert pointed_at(row) == {("customer",): (None, f"Cy {'x' * 94}...")}
 
 
 @pytest.mark.parametrize(
@@ -91,5 +91,5 @@ def test_only_an_approver_is_given_the_rest_of_the_row(shop):
     proposal = shop.bot({"sale": 'update = true\nhide = ["code"]'}, "review").propose("UPDATE sale SET amount = 2")
     assert "rest" not in first_row(proposal)
     (part,) = ok(shop.login("carol").show_proposal(proposal["pending_id"]))["preview"]["statements"]
-    assert part["rows"][0]["rest"] == {"id": 7, "customer": 1, "year": 2024, "note": "n" * 2000 + "…"}
+    assert part["rows"][0]["rest"] == {"id": 7, "customer": 1, "year": 2024, "note": "n" * 2000 + "..."}
     assert (part["columns"], part["assigned"]) == (["id", "customer", "year", "note", "amount"], ["amount"])

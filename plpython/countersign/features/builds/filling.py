@@ -42,7 +42,7 @@ class Measure(msgspec.Struct):
 
     def describe(self, columns: list[str]) -> str:
         heading = f"{self.row_count:,} row{'s' * (self.row_count != 1)} of ({', '.join(columns)})"
-        lines = [row + "…" * (len(row) == _SHOWN_CHARACTERS) for row in self.first_rows]
+        lines = [row + "..." * (len(row) == _SHOWN_CHARACTERS) for row in self.first_rows]
         more = self.row_count - len(lines)
         return "\n".join([heading + ":" * bool(lines), *lines, *[f"and {more:,} more"] * bool(more)])
 

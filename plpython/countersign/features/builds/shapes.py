@@ -24,7 +24,7 @@ _CLAUSES = {
     "partbound": "PARTITION OF",
     "partspec": "PARTITION BY",
     "ofTypename": "OF a type",
-    "options": "WITH (…)",
+    "options": "WITH (...)",
     "tablespacename": "TABLESPACE",
     "tableSpace": "TABLESPACE",
     "tableSpaceName": "TABLESPACE",

@@ -104,7 +104,7 @@ def _recipient(call: Call, channel: str, number: int, row: Row, used: list[str])
         if row[name] is None:
             raise _invalid(
                 f"{name} is NULL in row {number}, which would leave a gap in the message.",
-                f"Give it a value with coalesce({name}, '…'), or leave such rows out with WHERE.",
+                f"Give it a value with coalesce({name}, '...'), or leave such rows out with WHERE.",
             )
     return Recipient(*contact, {name: row[name] or "" for name in used})
 
