@@ -30,7 +30,7 @@ def outcome(assignments, *deltas):
 def same(first, second):
     filled = compare.find_filled(first, second)
     for each in (first, second):
-        compare.mask(each, filled)
+        compare.put_stand_ins(each, filled)
     return compare.fingerprint(first) == compare.fingerprint(second)
 
 

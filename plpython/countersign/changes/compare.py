@@ -83,10 +83,10 @@ def _open_cell(statement: Statement, delta: Delta, name: str) -> _Written:
     return _Written(column.temporal, any((delta.event, name) in target.mixed for target in statement.targets), None)
 
 
-def mask(outcome: Outcome, filled: Filled) -> None:
+def put_stand_ins(outcome: Outcome, filled: Filled) -> None:
     """Marks on each row the cells that are filled, and the foreign keys that point at such a cell."""
     deltas = (delta for effect in outcome.effects for delta in effect.deltas)
-    if not filled and not any(d.origin == "trigger" or d.new_masks or d.differences for d in deltas):
+    if not filled and not any(d.origin == "trigger" or d.new_stand_ins or d.differences for d in deltas):
         return
     new_keys: dict[tuple[int, str, str | None], str] = {}
     carried: dict[Place, dict[str, str]] = {}
@@ -98,28 +98,30 @@ def mask(outcome: Outcome, filled: Filled) -> None:
     for index, effect in enumerate(outcome.effects):
         rows = [(delta, delta.new) for delta in effect.deltas if delta.new]
         for delta in effect.deltas:
-            delta.old_masks = carried.get(delta.old.place, {}) if delta.old else {}
+            delta.old_stand_ins = carried.get(delta.old.place, {}) if delta.old else {}
         for delta, new in rows:
             delta.new_row = None
-            delta.new_masks = {name: mark for name, mark in delta.old_masks.items() if name not in delta.written}
+            delta.new_stand_ins = {
+                name: mark for name, mark in delta.old_stand_ins.items() if name not in delta.written
+            }
             if delta.origin == "trigger":
-                delta.new_masks |= {name: FILLED for name in delta.written if delta.table.by_name[name].temporal}
+                delta.new_stand_ins |= {name: FILLED for name in delta.written if delta.table.by_name[name].temporal}
                 continue
             fresh = [
                 name
                 for name in delta.written
                 if new.values[name] not in filled.get((index, delta.table.name, delta.event, name), [new.values[name]])
             ]
-            delta.new_masks |= dict.fromkeys(fresh, FILLED)
+            delta.new_stand_ins |= dict.fromkeys(fresh, FILLED)
             if delta.differences:  # a generated column may follow the counter, whose value only the commit knows
-                delta.new_masks |= {name: FILLED for name in delta.written if delta.table.by_name[name].generated}
+                delta.new_stand_ins |= {name: FILLED for name in delta.written if delta.table.by_name[name].generated}
             if fresh and (delta.old is None or set(fresh) & referred[delta.table.root]):
                 count += 1
                 delta.new_row = count
                 new_keys |= {(delta.table.root, name, new.values[name]): f"new row {count}" for name in fresh}
         while _link(rows, new_keys):
             pass
-        carried |= {new.place: delta.new_masks for delta, new in rows}
+        carried |= {new.place: delta.new_stand_ins for delta, new in rows}
 
 
 def _link(rows: list[tuple[Delta, Row]], new_keys: dict[tuple[int, str, str | None], str]) -> bool:
@@ -129,7 +131,7 @@ def _link(rows: list[tuple[Delta, Row]], new_keys: dict[tuple[int, str, str | No
         for key in delta.table.foreign_keys:
             for name, parent_name in zip(key.columns, key.parent_columns, strict=True):
                 if name in delta.written and (mark := new_keys.get((key.parent, parent_name, new.values[name]))):
-                    delta.new_masks[name] = mark
+                    delta.new_stand_ins[name] = mark
                     new_keys.setdefault((delta.table.root, name, new.values[name]), mark)
     return len(new_keys) > known
 
@@ -142,23 +144,23 @@ def assigned(statement: Statement, delta: Delta) -> set[str]:
 
 def changed(statement: Statement, delta: Delta) -> list[str]:
     """The columns of an updated row that changed, leaving aside those that a trigger merely stamped."""
-    if not delta.new_masks:
+    if not delta.new_stand_ins:
         return delta.written
     names = assigned(statement, delta)
-    return [name for name in delta.written if delta.new_masks.get(name) != FILLED or name in names]
+    return [name for name in delta.written if delta.new_stand_ins.get(name) != FILLED or name in names]
 
 
 def clock_cells(statement: Statement, delta: Delta) -> set[str]:
     """The columns of an updated row that the statement sets to the clock. They are not held to their earlier value."""
     named = {name for target in statement.targets if target.entry.oid == delta.subject.oid for name in target.clocked}
-    if delta.new_masks:
+    if delta.new_stand_ins:
         temporal = (name for name in assigned(statement, delta) if delta.table.by_name[name].temporal)
-        named.update(name for name in temporal if delta.new_masks.get(name) == FILLED)
+        named.update(name for name in temporal if delta.new_stand_ins.get(name) == FILLED)
     return named.difference(delta.table.key) if delta.origin == "direct" and delta.table.key else set()
 
 
 def fingerprint(outcome: Outcome, frees_clocks: bool = True) -> str:
-    """A digest of all that a commit is held to. mask() must have been called on the outcome."""
+    """A digest of all that a commit is held to. put_stand_ins() must have been called on the outcome."""
     rows = sorted(map(msgspec.msgpack.encode, _canonical(outcome, frees_clocks)))
     side_effects = sorted((table, events.total()) for table, events in outcome.side_effects.items())
     irreversible = sorted({deed for effect in outcome.effects for deed in effect.irreversible})
@@ -171,18 +173,18 @@ def row_digests(outcome: Outcome) -> list[bytes]:
 
 
 def differing_columns(first: Outcome, second: Outcome) -> list[str]:
-    """The visible columns in which two masked outcomes differ, for a message."""
+    """The visible columns in which two outcomes differ, stand-ins aside, for a message."""
     tallies: dict[tuple[str, str], Counter[Any]] = defaultdict(Counter)
     for outcome, sign in ((first, 1), (second, -1)):
         for delta in outcome.deltas:
             for name in set(delta.written) & set(delta.entry.read if delta.entry else ()):
-                tallies[delta.subject.name, name][_cells(delta.new, _stand_ins(delta), [name])[0]] += sign
+                tallies[delta.subject.name, name][_cells(delta.new, _held_in_place(delta), [name])[0]] += sign
     return sorted(f"{table}.{name}" for (table, name), tally in tallies.items() if any(tally.values()))
 
 
 def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
     rows: list[Any] = []
-    linked = {mark for delta in outcome.deltas for mark in delta.new_masks.values()}
+    linked = {mark for delta in outcome.deltas for mark in delta.new_stand_ins.values()}
     own_places: set[Place] = set()
     for index, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True)):
         targets = {target.entry.oid for target in statement.targets}
@@ -200,7 +202,7 @@ def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
                 before = table.key + held if table.key else sorted(table.by_name)
             else:
                 before = after = sorted(table.by_name)
-            cells = _cells(delta.old, delta.old_masks, before), _cells(delta.new, _stand_ins(delta), after)
+            cells = _cells(delta.old, delta.old_stand_ins, before), _cells(delta.new, _held_in_place(delta), after)
             rows.append(
                 (index, table.name, cells, bool(linked) and f"new row {delta.new_row}" in linked and delta.new_row)
             )
@@ -208,12 +210,12 @@ def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
     return rows
 
 
-def _stand_ins(delta: Delta) -> dict[str, str]:
+def _held_in_place(delta: Delta) -> dict[str, str]:
     """What is compared in place of a new value."""
     if not delta.differences:
-        return delta.new_masks
-    return delta.new_masks | {name: counters.plain(amount) for name, amount in delta.differences.items()}
+        return delta.new_stand_ins
+    return delta.new_stand_ins | {name: counters.plain(amount) for name, amount in delta.differences.items()}
 
 
-def _cells(row: Row | None, masks: dict[str, str], names: list[str]) -> list[tuple[str, bool, str | None]]:
-    return [(name, name in masks, masks.get(name, row.values[name])) for name in names] if row else []
+def _cells(row: Row | None, stand_ins: dict[str, str], names: list[str]) -> list[tuple[str, bool, str | None]]:
+    return [(name, name in stand_ins, stand_ins.get(name, row.values[name])) for name in names] if row else []

@@ -53,7 +53,7 @@ def agree(call: Call, statements: list[Statement], first: Outcome | None = None)
             memory = run.used.memory
     agreed: _Agreement | None
     if plain.is_plain(call, first):
-        compare.mask(first, {})
+        compare.put_stand_ins(first, {})
         terms = Terms(compare.fingerprint(first), {"possible": True, "not_restored": []}, frees_clocks=True)
         second, agreed = first, _Agreement(terms, memory)
     else:
@@ -89,8 +89,8 @@ def _run_again(call: Call, earlier: Outcome, hold_rows: bool) -> tuple[Outcome, 
             run.used = Size()
         outcome = perform(run, earlier.statements)
         filled = compare.find_filled(earlier, outcome)
-        compare.mask(earlier, filled)
-        compare.mask(outcome, filled)
+        compare.put_stand_ins(earlier, filled)
+        compare.put_stand_ins(outcome, filled)
         fingerprint, size = compare.fingerprint(outcome), run.used.memory
         if fingerprint != compare.fingerprint(earlier):
             return outcome, None

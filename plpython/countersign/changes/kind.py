@@ -55,7 +55,7 @@ class RowChange(Kind):
     def apply(self, terms: Terms) -> Result:
         call, run, undo_id = self.call, Run(self.call), str(uuid.uuid4())
         outcome = perform.perform(run, self._statements)
-        compare.mask(outcome, dict(terms.filled))
+        compare.put_stand_ins(outcome, dict(terms.filled))
         deltas = outcome.deltas
         events = sum(outcome.unaccounted.values(), Counter(delta.event for delta in deltas))
         reply = {

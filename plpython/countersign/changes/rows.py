@@ -57,8 +57,8 @@ class Delta(msgspec.Struct, eq=False, gc=False):
     new: Row | None
     cascaded: bool = False
     # Cells whose value differs from run to run, and what stands for each.
-    old_masks: dict[str, str] = {}
-    new_masks: dict[str, str] = {}
+    old_stand_ins: dict[str, str] = {}
+    new_stand_ins: dict[str, str] = {}
     new_row: int | None = None
     differences: dict[str, Decimal] = {}  # by how much each of its counters has moved
     _written: list[str] | None = None

@@ -13,14 +13,14 @@ def sequence_behind(target: int, column_name: str, written: list[str]) -> str | 
 
 
 def warnings(call: Call, deltas: list[Delta]) -> list[dict[str, str]]:
-    """compare.mask() must have marked the cells that the sequences themselves have filled."""
+    """compare.put_stand_ins() must have marked the cells that the sequences themselves have filled."""
     given: dict[tuple[int, str, str], list[str]] = defaultdict(list)
     for delta in deltas:
         for name in delta.written if delta.after and not delta.cascaded else ():
             column, value = delta.table.by_name[name], (delta.after or {})[name] or ""
             numbered = column.identity or (column.default or "").startswith("nextval(")
             visible = delta.entry and name in delta.entry.read
-            if numbered and visible and value.removeprefix("-").isdecimal() and name not in delta.new_masks:
+            if numbered and visible and value.removeprefix("-").isdecimal() and name not in delta.new_stand_ins:
                 given[delta.table.oid, name, f"{delta.subject.name}.{name}"].append(value)
     return [
         previews.warning(

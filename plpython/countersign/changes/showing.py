@@ -37,7 +37,7 @@ class Context:
         if delta.old and delta.new and self._room > 0:
             in_edit = set(changed) - delta.differences.keys()  # The edit of a counter does not give its value.
             names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in in_edit]
-            cells = _cells(delta.old.shown, delta.old_masks, names) or {}
+            cells = _cells(delta.old.shown, delta.old_stand_ins, names) or {}
             fields["rest"] = {name: abridged(cell, delta.old.shown_text(name)) for name, cell in cells.items()}
             self._room -= len(msgspec.json.encode(fields["rest"]))
         return fields
@@ -51,14 +51,14 @@ def abridged(cell: Any, text: str | None) -> Any:
 def _sides(delta: Delta) -> Sides:
     names = _visible(delta, list(delta.subject.by_name))
 
-    def known(row: Row | None, masks: dict[str, str]) -> Values | None:
-        return {name: row.shown_text(name) for name in names if name not in masks} if row else None
+    def known(row: Row | None, stand_ins: dict[str, str]) -> Values | None:
+        return {name: row.shown_text(name) for name in names if name not in stand_ins} if row else None
 
-    return Sides(delta.subject, known(delta.old, delta.old_masks), known(delta.new, delta.new_masks))
+    return Sides(delta.subject, known(delta.old, delta.old_stand_ins), known(delta.new, delta.new_stand_ins))
 
 
 def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any], call: Call) -> Reply:
-    """With every row. compare.mask() must have been called on the outcome, and its transaction must be over."""
+    """With every row. The outcome must have its stand-ins (compare.py), and its transaction must be over."""
     statements, cascades, warnings = [], [], []
     context = Context(call, outcome.deltas)
     for number, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True), 1):
@@ -120,7 +120,7 @@ def of_undo(
     for number, (_, pairs) in enumerate(itertools.groupby(deltas, lambda pair: pair[0]), 1):
         groups = defaultdict(list)
         for _, delta in pairs:
-            changed = [name for name in delta.written if name not in delta.new_masks]
+            changed = [name for name in delta.written if name not in delta.new_stand_ins]
             groups[delta.origin, delta.event.upper(), delta.subject.name].append((delta, changed))
         for (origin, verb, table), rows in groups.items():
             sections[origin].append(section(number, verb, table, rows, context))
@@ -144,7 +144,7 @@ def _assemble(
         "triggers": triggers,
         "side_effects": of_side_effects(side_effects),
         "filled_at_confirm": sorted(
-            {f"{d.subject.name}.{name}" for d in deltas for name in _visible(d, d.written) if name in d.new_masks}
+            {f"{d.subject.name}.{name}" for d in deltas for name in _visible(d, d.written) if name in d.new_stand_ins}
         ),
     }
 
@@ -208,26 +208,26 @@ def _put_odd_rows_first(part: Reply) -> None:
 
 def _row(delta: Delta, changed: list[str]) -> Reply:
     names = _visible(delta, changed if delta.event == "update" else list(delta.subject.by_name))
-    first, masks = (delta.old, delta.old_masks) if delta.old else (delta.new, delta.new_masks)
+    first, stand_ins = (delta.old, delta.old_stand_ins) if delta.old else (delta.new, delta.new_stand_ins)
     key = delta.subject.key if delta.key_is_visible else []
     amounts = {name: f"{delta.differences[name]:+f}" for name in _counters(delta) if name in names}
     row = {
-        "key": dict.fromkeys(key) | (_cells(first.shown if first else None, masks, key) or {}),
-        "before": _cells(delta.shown(delta.old), delta.old_masks, [name for name in names if name not in amounts]),
-        "after": _cells(delta.shown(delta.new), delta.new_masks | amounts, names),
+        "key": dict.fromkeys(key) | (_cells(first.shown if first else None, stand_ins, key) or {}),
+        "before": _cells(delta.shown(delta.old), delta.old_stand_ins, [name for name in names if name not in amounts]),
+        "after": _cells(delta.shown(delta.new), delta.new_stand_ins | amounts, names),
     }
     if not key and delta.event == "update":
         row["row"] = _cells(
-            first.shown if first else None, delta.old_masks, _visible(delta, list(delta.subject.by_name))
+            first.shown if first else None, delta.old_stand_ins, _visible(delta, list(delta.subject.by_name))
         )
     return row | ({"new_row": delta.new_row} if delta.new_row and not delta.old else {})
 
 
-def _cells(shown: dict[str, Any] | None, masks: dict[str, str], names: list[str]) -> dict[str, Any] | None:
+def _cells(shown: dict[str, Any] | None, stand_ins: dict[str, str], names: list[str]) -> dict[str, Any] | None:
     """A filled cell is left out: the dry run's value is not the one that will be saved."""
     if shown is None:
         return None
-    return {name: masks.get(name) or shown[name] for name in names if masks.get(name) != compare.FILLED}
+    return {name: stand_ins.get(name) or shown[name] for name in names if stand_ins.get(name) != compare.FILLED}
 
 
 def _visible(delta: Delta, names: list[str]) -> list[str]:

@@ -157,7 +157,7 @@ def take(outcome: Outcome, to_store: bool) -> Change:
                 linked = {name for key in delta.table.foreign_keys for name in key.columns} if delta.cascaded else set()
                 own = (compare.assigned(statement, delta) | linked).intersection(delta.written)
                 # An action's source also mentions the columns that it only stamps, and those don't count as set.
-                names |= own if statement.targets else own - delta.new_masks.keys()
+                names |= own if statement.targets else own - delta.new_stand_ins.keys()
             if to_store and old and new:
                 change.counters[delta.table.oid].update(delta.differences)
                 change.clocks[delta.table.oid] |= compare.clock_cells(statement, delta)

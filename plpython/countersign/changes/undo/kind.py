@@ -164,7 +164,7 @@ class Undo(Kind):
                 subject, entry = run.table(snapshot.subject) or row.table, run.entry(snapshot.subject)
                 delta = Delta(row.table, subject, entry, snapshot.origin, row.first, row.last)
                 counters.mark(self.call, [delta])
-                delta.new_masks = dict.fromkeys(reversal.change.stamps[row.table.oid], compare.FILLED)
+                delta.new_stand_ins = dict.fromkeys(reversal.change.stamps[row.table.oid], compare.FILLED)
                 if self._original.unscoped and delta.is_filtered:
                     delta.withhold()
                 deltas.append((snapshot.statement, delta))

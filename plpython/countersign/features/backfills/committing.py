@@ -108,7 +108,7 @@ def _commit(kind: Backfilling, saved: Backfill, part: Part, keys: list[Key], pas
         store.hold(call, backfill)
         run, records = Run(call), list[Command[object]]()
         outcome = perform(run, statements)
-        compare.mask(outcome, dict(part.terms.filled))
+        compare.put_stand_ins(outcome, dict(part.terms.filled))
         progress.left = _hold_to_preview(kind, outcome, part, left)
         _require_no_surprise(kind, outcome, part)
         if outcome.deltas:

@@ -84,7 +84,7 @@ def _dry_run(call: Call, statements: list[Statement], summary: Summary) -> tuple
             first = perform(Run(call), statements)
         columns, terms = summary.tried
         if not effects_of(first) and _written(first) <= columns:
-            compare.mask(first, dict(terms.filled))
+            compare.put_stand_ins(first, dict(terms.filled))
             return first, terms
     outcome, terms = dry_run.agree(call, statements, first)
     summary.tried = None if effects_of(outcome) else (_written(outcome), terms)

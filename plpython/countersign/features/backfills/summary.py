@@ -114,8 +114,8 @@ class Summary(msgspec.Struct):
         self.triggers.update(outcome.triggers)
         for table, events in outcome.side_effects.items():
             self.side_effects[table] = dict(Counter(self.side_effects.get(table, {})) + events)
-        for delta in (delta for delta in outcome.deltas if delta.new_masks):
-            self.filled.update(f"{delta.subject.name}.{name}" for name in delta.new_masks if name in delta.visible)
+        for delta in (delta for delta in outcome.deltas if delta.new_stand_ins):
+            self.filled.update(f"{delta.subject.name}.{name}" for name in delta.new_stand_ins if name in delta.visible)
         self.warnings |= dict.fromkeys(masking.caveats(outcome.deltas), "masked")
         if self.undo["possible"]:
             lost = sorted({*self.undo["not_restored"], *terms.undo["not_restored"]})
