@@ -2,6 +2,7 @@
 
 import pytest
 
+from countersign.admin.roles import LOGIN_COMMENT
 from devtools.server import Server
 from tests.harness import ROLES, Database
 from tests.hosts import add_administrator
@@ -12,6 +13,8 @@ def server():
     with Server(max_connections=150) as server:
         server.add_role(*ROLES)
         add_administrator(server)
+        # As if another database had an agent `bot`. Its login then has a suffix in every test, whatever their order.
+        server.execute(f"CREATE ROLE bot; COMMENT ON ROLE bot IS '{LOGIN_COMMENT}'")
         yield server
 
 

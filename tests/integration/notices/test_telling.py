@@ -120,7 +120,7 @@ def test_every_end_of_a_proposal_is_told_even_with_agents_switched_off(db):
     ends = [item["content"]["proposal"] for item in items]
     assert [(end["state"], end["decided_by"]) for end in ends] == [
         ("rejected", "carol"),
-        ("cancelled", "bot"),
+        ("cancelled", bot.value("SELECT session_user")),
         ("expired", None),
     ]
     assert ends[0]["totals"] == [{"verb": "UPDATE", "table": "public.tea", "row_count": 2}]
