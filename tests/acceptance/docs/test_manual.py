@@ -76,7 +76,7 @@ def test_the_agents_job_goes_as_its_page_says(db):
     assert len(steps) > 10
     for who, call, shown in steps:
         session = db.agent(who) if who == "shop_bot" else db.login(who)
-        reply = session.value(re.sub(r":(\w+_id)", lambda found: f"'{ids[found[1]]}'", call))
+        reply = session.value(re.sub(r":(\w+_id)", r"'{\1}'", call).format(**ids))
         ids |= {name: value for name, value in reply.items() if name.endswith("_id") and value}
         assert reply["ok"] is ("error." not in shown), reply
         for path, value in re.findall(r"(?m)^  (\S+):(.*\n(?:    .*\n)*)", shown):
