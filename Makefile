@@ -1,6 +1,7 @@
 # PG=16, 17 or 18 takes that server from conda-forge. Without it, any installed server with plpython3u will do.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
 .PHONY: demo unit test test-long test-service lint corpus chaos soak fuzz pgspot bench installed lowest docs
@@ -13,23 +14,19 @@ unit: .venv/ready  ## needs no server
 
 # Without a browser, PgBouncer, PostGIS or pgvector their tests are skipped, except in CI, where that is a failure.
 test: .venv/ready
-	@scripts/chromium >/dev/null || [ "$$CI" != true ]
-	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
-	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(addprefix --ignore=,$(LONG_TESTS)))
+	$(SERVER) $(PYTEST) $(or $(ARGS),tests/unit tests/integration)
 
-# Those that install afresh, or start servers and clusters of their own.
-LONG_TESTS := $(addprefix tests/acceptance/,admin backfills clusters messages service upgrades \
-	clients/test_mcp_typescript.py clients/test_server_changes.py)
-test-long: .venv/ready
+test-long: .venv/ready  ## the acceptance tests, which start programs, servers and clusters of their own
+	@scripts/chromium >/dev/null || [ "$$CI" != true ]
 	@scripts/pgbouncer >/dev/null || [ "$$CI" != true ]
 	@scripts/mcp-clients >/dev/null || [ "$$CI" != true ]
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
-	$(SERVER) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(LONG_TESTS))
+	$(SERVER) $(PYTEST) $(or $(ARGS),tests/acceptance)
 
 test-service: .venv/ready  ## the integration tests again, with the engine in a service and no superuser
 	@$(SERVER) scripts/extensions "$$COUNTERSIGN_PG_BIN"
-	$(SERVER) COUNTERSIGN_HOST=service $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),tests/integration)
+	$(SERVER) COUNTERSIGN_HOST=service $(PYTEST) $(or $(ARGS),tests/integration)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -76,6 +76,10 @@ class Session:
     def value(self, query, *parameters):
         return database.value(self.connection, query, *parameters)
 
+    @property
+    def role(self):
+        return self.connection.info.user
+
     def rows(self, sql):
         return ok(self.run_sql(sql))["rows"]
 

@@ -86,8 +86,9 @@ def test_asking_can_be_turned_off_and_a_bulk_change_then_needs_its_flag(shelf):
 def test_the_version_of_the_tools_is_the_agents_own_and_changes_only_with_them(shelf):
     other = '[agents.other]\nperson = "bob"'
     bot = shelf.bot(ITEMS, more=other)
-    first = bot.tools_version("bot")
+    first = bot.tools_version(bot.role)
     shelf.bot(ITEMS, more=f'{other}\nwrite = "review"')
-    assert (bot.tools_version("bot"), bot.tools_version("other"), shelf.usage()) == (first, None, [])
+    anothers = bot.tools_version(shelf.agent("other").role)
+    assert (bot.tools_version(bot.role), anothers, shelf.usage()) == (first, None, [])
     shelf.bot(ITEMS, write="none", more=other)
-    assert bot.tools_version("bot") != first
+    assert bot.tools_version(bot.role) != first

@@ -132,7 +132,7 @@ def test_two_releases_at_once_queue_one_message(db):
         ]
         db.wait_for_blocked(2)
     first, second = sorted((ok(each.result()) for each in racing), key=len)
-    assert second.pop("already")["by"] in ("bot", "carol") and first == second
+    assert second.pop("already")["by"] in (bot.role, "carol") and first == second
     assert (queued(db), bot.whoami()["budget_left"]["sends_per_hour"]) == (1, 19)
 
 

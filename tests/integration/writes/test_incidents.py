@@ -68,7 +68,7 @@ def test_row_history_follows_a_row_through_a_change_of_key(items):
     assert [(line["verb"], line["after"], line["undone_by"]) for line in history] == [
         ("INSERT", {"id": 8, "name": "new", "price": 1}, None),
         ("UPDATE", {"id": 9}, None),
-        ("DELETE", None, "bot"),
+        ("DELETE", None, bot.role),
     ]
     refused(carol.row_history("item", '{"name": "new"}'), "invalid_argument")
     refused(carol.row_history("nothing", "1"), "not_found")
