@@ -2,7 +2,7 @@
 
 import click
 
-from bench import application, backfill, calls, chart, memory, scale, service, transfers
+from bench import application, backfill, calls, chart, memory, scale, service, shares, transfers
 from bench.shop import Shop
 from devtools.server import Server
 
@@ -14,6 +14,7 @@ _GROUPS = {
         calls.writes,
         calls.partitions,
         calls.first_call,
+        shares.shares,
         service.service,
         transfers.transfers,
         memory.memory,

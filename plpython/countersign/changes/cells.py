@@ -27,16 +27,15 @@ _SPATIAL = ("geometry", "geography")
 def show(table: Table, texts: dict[str, str | None], json: str) -> dict[str, Any]:
     """`texts` and `json` are the two forms of one row."""
     cells: dict[str, Any] = _CELLS.decode(json)
-    has_odd_number = _ODD_NUMBER.search(json)
-    for name, text in texts.items():
-        if text is None:
+    for column in table.intricate_columns:
+        name, base = column.name, column.base
+        if (text := texts.get(name)) is None:
             continue
-        base = table.by_name[name].base
         if base in _SPATIAL:
             cells[name] = geometry.spell(text)
         elif base.removeprefix("_") in _SPATIAL:
             cells[name] = _HEXADECIMAL.sub(lambda found: f'"{geometry.spell(found[0])}"', text)
-        elif (text[:1] == "[" and _ARRAY_BOUNDS.match(text)) or (has_odd_number and _holds_odd_number(cells[name])):
+        elif (text[:1] == "[" and _ARRAY_BOUNDS.match(text)) or _holds_odd_number(cells[name]):
             cells[name] = text
     return cells
 
@@ -51,4 +50,5 @@ def _read(cell: Any) -> Any:
 
 
 def _holds_odd_number(cell: msgspec.Raw) -> bool:
-    return bool(_ODD_NUMBER.search(_STRING.sub("", bytes(cell).decode())))
+    json = str(cell, "utf-8")
+    return bool(_ODD_NUMBER.search(_STRING.sub("", json) if '"' in json else json))

@@ -83,14 +83,16 @@ class Delta(msgspec.Struct, eq=False, gc=False):
             self._written = [name for name, value in after.items() if value != before.get(name)]
         return self._written
 
-    def shown(self, row: Row | None) -> dict[str, Any] | None:
-        """The cells of its old or its new row. One that has changed, and would not look it, is shown as its text."""
-        if not (row and self.old and self.new):
-            return row.shown if row else None
-        before, after = self.old.shown, self.new.shown
-        unmasked = (name for name in self.written if name not in row.masked)
-        alike = {name: row.values[name] for name in unmasked if cells.look_alike(before[name], after[name])}
-        return row.shown | alike if alike else row.shown
+    def shown(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+        """The cells of its old and its new row. One that has changed, and would not look it, is shown as its text."""
+        old, new = self.old, self.new
+        if not (old and new):
+            return old.shown if old else None, new.shown if new else None
+        before, after = old.shown, new.shown
+        for name in self.written:
+            if name not in new.masked and cells.look_alike(before[name], after[name]):
+                before, after = before | {name: old.values[name]}, after | {name: new.values[name]}
+        return before, after
 
     @property
     def visible(self) -> list[str]:
@@ -126,13 +128,16 @@ def impact_of(deltas: list[Delta]) -> Impact:
 
 def note_access(usage: Usage, deltas: list[Delta]) -> None:
     """A preview shows an updated row's key and changed cells, and the whole of any other row."""
-    used: dict[str, set[str]] = {}
-    for delta in (delta for delta in deltas if delta.entry and delta.origin != "trigger"):
+    # Most rows of a change are alike in this, so one is looked at for all of its kind.
+    kinds = {
+        (id(delta.entry), delta.subject.oid, delta.event, *delta.written): delta
+        for delta in deltas
+        if delta.entry and delta.origin != "trigger"
+    }
+    for delta in kinds.values():
         in_part = delta.event == "update" and delta.key_is_visible
         names = {*delta.written, *delta.subject.key}.intersection(delta.visible) if in_part else delta.visible
-        used.setdefault(delta.subject.name, set()).update(names)
-    for table, columns in used.items():
-        usage.note_access(table, columns)
+        usage.note_access(delta.subject.name, names)
 
 
 def net(events: list[Delta], may_move: set[int]) -> list[Delta]:

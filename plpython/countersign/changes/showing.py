@@ -211,10 +211,11 @@ def _row(delta: Delta, changed: list[str]) -> Reply:
     first, stand_ins = (delta.old, delta.old_stand_ins) if delta.old else (delta.new, delta.new_stand_ins)
     key = delta.subject.key if delta.key_is_visible else []
     amounts = {name: f"{delta.differences[name]:+f}" for name in _counters(delta) if name in names}
+    before, after = delta.shown()
     row = {
         "key": dict.fromkeys(key) | (_cells(first.shown if first else None, stand_ins, key) or {}),
-        "before": _cells(delta.shown(delta.old), delta.old_stand_ins, [name for name in names if name not in amounts]),
-        "after": _cells(delta.shown(delta.new), delta.new_stand_ins | amounts, names),
+        "before": _cells(before, delta.old_stand_ins, [name for name in names if name not in amounts]),
+        "after": _cells(after, delta.new_stand_ins | amounts, names),
     }
     if not key and delta.event == "update":
         row["row"] = _cells(
@@ -227,13 +228,15 @@ def _cells(shown: dict[str, Any] | None, stand_ins: dict[str, str], names: list[
     """A filled cell is left out: the dry run's value is not the one that will be saved."""
     if shown is None:
         return None
+    if not stand_ins:
+        return {name: shown[name] for name in names}
     return {name: stand_ins.get(name) or shown[name] for name in names if stand_ins.get(name) != compare.FILLED}
 
 
 def _visible(delta: Delta, names: list[str]) -> list[str]:
     """A virtual column has no value in a trigger, where the rows were captured."""
-    columns = delta.table.by_name
-    return [name for name in names if name in delta.visible and not columns[name].virtual]
+    columns, visible = delta.table.by_name, set(delta.visible)
+    return [name for name in names if name in visible and not columns[name].virtual]
 
 
 def _counters(delta: Delta) -> list[str]:
@@ -244,7 +247,7 @@ def _counters(delta: Delta) -> list[str]:
 def as_committed(delta: Delta) -> dict[str, Any]:
     """A row for row_history and show_change. `closed` has the columns that are not readable, each with its mask."""
     names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
-    before, after = (_cells(delta.shown(row), {}, names) for row in (delta.old, delta.new))
+    before, after = (_cells(side, {}, names) for side in delta.shown())
     # The snapshot holds every cell under its column's name, which a migration may one day give to a readable column.
     read, masks = (delta.entry.read, delta.entry.masks) if delta.entry else ([], {})
     closed = {name: masks.get(name) for name in delta.table.by_name if name not in read}

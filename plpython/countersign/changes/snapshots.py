@@ -145,7 +145,7 @@ def take(outcome: Outcome, to_store: bool) -> Change:
             snapshot = Snapshot(
                 len(change.snapshots), index, delta.table.oid, delta.subject.oid, delta.origin, old, new
             )
-            if to_store and delta.origin != "trigger" and delta.key_is_visible:
+            if to_store and delta.origin != "trigger":
                 old_key, new_key = delta.key(delta.old), delta.key(delta.new)
                 snapshot.old_key, snapshot.new_key = old_key, new_key if new_key != old_key else None
             if to_store and delta.origin != "trigger" and delta.entry and delta.entry.read:
