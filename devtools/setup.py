@@ -55,3 +55,4 @@ def served_shop(server: Server, name: str = "shop") -> Iterator[str]:
             yield agent_url
         finally:
             process.terminate()
+            process.communicate()  # It logs as it stops, so its pipe must stay open until then.
