@@ -1,5 +1,6 @@
 """Accounts for every row that a statement wrote: captured, counted as a side effect, or refused."""
 
+import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -102,6 +103,11 @@ class Ledger:
     def entry(self, oid: int) -> Entry | None:
         return self._tables[oid][1] if oid in self._tables else None
 
+    def family(self, table: Table) -> Table:
+        """What a row is known by, whether it was reached through a partition or through the partition's root."""
+        root = self._tables[table.root][0]
+        return root if root.key == table.key else table
+
     def account(self, collected: Collected, targets: Targets) -> Effect:
         if collected.unreadable:
             raise Refusal(
@@ -134,7 +140,7 @@ class Ledger:
         return effect
 
     def _events(self, collected: Collected, targets: Targets) -> list[Delta]:
-        homes = {oid: self._home(oid, targets) for oid in {event[0] for event in collected.events}}
+        home = functools.cache(functools.partial(self._home, targets))
 
         def row(oid: int, ctid: str, image: str, json: str) -> Row:
             table = self._tables[oid][0]
@@ -142,7 +148,7 @@ class Ledger:
 
         return [
             Delta(
-                *homes[oid],
+                *home(oid, "update" if old and new else "delete" if old else "insert"),
                 "trigger" if depth > 1 else "direct",
                 row(oid, was, old, old_json) if old else None,
                 row(oid, now, new, new_json) if new else None,
@@ -150,9 +156,11 @@ class Ledger:
             for oid, depth, was, old, old_json, now, new, new_json in collected.events
         ]
 
-    def _home(self, oid: int, targets: Targets) -> tuple[Table, Table, Entry | None]:
+    def _home(self, targets: Targets, oid: int, event: str) -> tuple[Table, Table, Entry | None]:
         leaf = self._tables[oid][0]
-        reached = [parent for parent in leaf.lineage if parent in targets] or [p for p in leaf.lineage if self.entry(p)]
+        # One statement may delete from a partition and insert into its parent.
+        named = sorted((p for p in leaf.lineage if p in targets), key=lambda parent: event not in targets[parent])
+        reached = named or [parent for parent in leaf.lineage if self.entry(parent)]
         subject, entry = self._tables[reached[0] if reached else leaf.root]
         return subject if leaf.root != leaf.oid else leaf, subject, entry
 

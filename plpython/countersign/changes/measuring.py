@@ -62,7 +62,7 @@ def _changed_rows(effects: list[Effect]) -> list[_Changed]:
     deltas = net([copy.copy(delta) for effect in effects for delta in effect.deltas], set())
 
     def key(delta: Delta) -> tuple[object, ...]:
-        return delta.table.oid, *map((delta.before or delta.after or {}).get, delta.table.key)
+        return delta.table.root, *map((delta.before or delta.after or {}).get, delta.table.key)
 
     deleted = {key(delta): delta for delta in deltas if delta.table.key and not delta.new}
     pairs = [(deleted[key(delta)], delta) for delta in deltas if not delta.old and key(delta) in deleted]

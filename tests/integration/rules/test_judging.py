@@ -176,6 +176,32 @@ def test_a_rule_covers_partitions_either_way(db):
     assert ok(bot.propose("INSERT INTO sale VALUES (100, 11)"))["rules"] == []
 
 
+def test_a_row_is_not_slipped_past_a_rule_by_way_of_its_partition(db):
+    db.create(
+        """CREATE TABLE sale (id int PRIMARY KEY, amount int) PARTITION BY RANGE (id);
+           CREATE TABLE early PARTITION OF sale DEFAULT; INSERT INTO sale VALUES (1, 1)"""
+    )
+    rise = rule("rise", 'when = "new.amount - old.amount > 50"', "sale")
+    bot = db.bot({"public.sale": EVERYTHING, "public.early": EVERYTHING}, more=rise)
+    assert ok(bot.propose("DELETE FROM early; INSERT INTO sale VALUES (1, 99)"))["rules"] == ["rise"]
+
+
+def test_an_undo_tells_no_verdict_on_a_row_that_a_trigger_wrote_outside_the_filter(shop):
+    body = "BEGIN UPDATE customer SET risk = 1 WHERE id = 5; RETURN NULL; END"
+    shop.create(
+        f"""CREATE FUNCTION flag() RETURNS trigger LANGUAGE plpgsql AS '{body}';
+            CREATE TRIGGER flag AFTER INSERT ON store FOR EACH ROW EXECUTE FUNCTION flag()"""
+    )
+    tables = {"public.store": EVERYTHING, "public.customer": 'where = "store = 1"\nupdate = true\ndelete = true'}
+    change = shop.bot(tables).write("INSERT INTO store VALUES (3)")
+    bot, replies = shop.bot(tables, more=rule("overdraft", OVERDRAFT)), []
+    for amount in (10, -10):
+        shop.execute(f"UPDATE customer SET credit = {amount} WHERE id = 5")
+        reply = bot.preview_undo(change["undo_id"])
+        replies.append(reply.get("error") or reply["needs_approver"])
+    assert replies[0] == replies[1]
+
+
 def test_a_migration_never_lifts_a_rule(shop):
     bot = shop.bot(more=rule("overdraft", OVERDRAFT) + rule("ratio", 'when = "1 / new.risk > 1"'))
     assert "division by zero" in refused(bot.propose("UPDATE customer SET risk = 0"), "refused_by_rule")["message"]

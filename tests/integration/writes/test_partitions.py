@@ -1,7 +1,7 @@
 import pytest
 
 from tests.harness import EVERYTHING, ok, refused
-from tests.integration.writes.conftest import counts, round_trip, trigger
+from tests.integration.writes.conftest import STAMP, counts, round_trip, trigger
 from tests.previews import unnamed
 
 
@@ -96,3 +96,20 @@ def test_an_insert_that_a_trigger_routes_to_a_child_is_the_agents_own(cities):
     assert (change["row_count"], change["statements"][0]["rows"][0]["after"]) == (1, {"id": 2, "name": "Rome"})
     bot = cities.bot({"city": f'{EVERYTHING}\nwhere = "id < 5"'})
     refused(bot.propose("INSERT INTO city VALUES (7, 'Oslo')"), "out_of_scope")
+
+
+def test_one_statement_may_delete_from_a_partition_and_insert_into_its_parent(sales):
+    sales.bot({"public.sale": EVERYTHING, "public.sale_1": EVERYTHING})
+    sql = "WITH gone AS (DELETE FROM sale_1 RETURNING *) INSERT INTO sale SELECT id + 10, year, note FROM gone"
+    assert sorted(counts(round_trip(sales, sql)["statements"])) == [("DELETE", "sale_1", 2), ("INSERT", "sale", 2)]
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["one change", "two changes"])
+def test_undo_knows_a_row_by_either_of_its_tables(sales, together):
+    sales.create("ALTER TABLE sale ADD stamp timestamptz;" + trigger("stamp", "BEFORE INSERT OR UPDATE ON sale", STAMP))
+    bot, before = sales.bot({"public.sale": EVERYTHING, "public.sale_1": EVERYTHING}), sales.contents()
+    steps = ["INSERT INTO sale VALUES (9, 1, 'new')", "DELETE FROM sale_1 WHERE id = 9"]
+    changes = [bot.write(sql) for sql in (["; ".join(steps)] if together else steps)]
+    for change in reversed(changes):
+        ok(bot.undo_write(change["undo_id"]))
+    assert sales.contents() == before

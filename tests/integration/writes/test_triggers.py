@@ -239,3 +239,17 @@ def test_a_deferred_trigger_runs_as_the_person_and_cannot_outlast_the_change(pos
         bot.confirm_write(ok(bot.propose("INSERT INTO reply VALUES (7, 1)"))["pending_id"]), "statement_not_allowed"
     )
     assert posts.contents() == before
+
+
+def test_undo_repairs_what_a_trigger_wrote_outside_the_filter_but_not_the_agents_own_row_there(db):
+    """The trigger copies a value and never takes it back, so the undo must set the copy itself."""
+    db.create(
+        """CREATE TABLE node (id int PRIMARY KEY, mine boolean, n int, copied int);
+           INSERT INTO node VALUES (1, true, 0, 7), (2, false, 0, 7), (3, true, 0, 7);"""
+        + trigger("copy", "AFTER UPDATE OF n ON node", "UPDATE node SET copied = NEW.n WHERE id > 1; RETURN NULL;")
+    )
+    bot = db.bot({"public.node": 'update = ["n"]\nwhere = "mine"'})
+    round_trip(db, "UPDATE node SET n = 1 WHERE id <> 2")
+    change = bot.write("UPDATE node SET n = 1 WHERE id <> 2")
+    db.execute("UPDATE node SET mine = false WHERE id = 3")
+    refused_undo(db, change, "out_of_scope")

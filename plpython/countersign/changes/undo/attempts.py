@@ -157,8 +157,10 @@ class Attempts:
             raise conflicts.refusal(found)
 
     def _prepare(self, run: Run, change: Change) -> Reversal:
-        tables = [table.name for oid in change.stamps if (table := run.table(oid))]
-        residue = Residue(self.call.ask(later_residue(self.record.undo_id, tables)))
+        # The first release noted a partition's stamps under the partition's own name.
+        families = {table.name: run.family(table).name for oid in change.stamps if (table := run.table(oid))}
+        cells = self.call.ask(later_residue(self.record.undo_id, [*families, *families.values()]))
+        residue = Residue([(families.get(cell[0], cell[0]), *cell[1:]) for cell in cells])
         return Reversal(run, change, residue, within_filters=self.as_agent and not self.unscoped)
 
     def _perform(self, reversal: Reversal, pending: Change) -> None:

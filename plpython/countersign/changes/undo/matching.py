@@ -26,12 +26,13 @@ class Matcher:
 
     def begin(self, snapshots: list[Snapshot]) -> list[Tracked]:
         """Takes up the rows of the next statement to reverse."""
-        own = [Tracked.of(snapshot, table) for snapshot in snapshots if (table := self._run.table(snapshot.relation))]
+        run = self._run
+        own = [Tracked.of(s, table, run.family(table)) for s in snapshots if (table := run.table(s.relation))]
         settled = defaultdict(list)
         for row in (row for row in self.rows if row.now):
-            settled[self._identity(row.table, row.now)].append(row)
+            settled[self.identity(row.table, row.now)].append(row)
         for row in own if settled else ():
-            if row.now and (same := settled[self._identity(row.table, row.now)]):
+            if row.now and (same := settled[self.identity(row.table, row.now)]):
                 row.succeed(same.pop())
         self.rows = own + [row for same in settled.values() for row in same]
         self._refilled = {snapshot.relation for snapshot in snapshots if snapshot.new_values is None}
@@ -41,7 +42,7 @@ class Matcher:
         """The columns by which a row is recognised: its key or, with none, all that no trigger stamps."""
         if table.key:
             return table.key
-        unsteady = self._change.stamps[table.oid] | self._residue.columns[table.name]
+        unsteady = self._change.stamps[table.oid] | self._residue.columns[self._run.family(table).name]
         unsteady |= self._change.added[table.oid].keys()
         return [column.name for column in table.columns if column.name not in unsteady and not column.generated]
 
@@ -49,7 +50,7 @@ class Matcher:
         """What tells a row with no key from those that are like it in all else."""
         if row.table.key or row.now is None:
             return {}
-        unsteady = self._change.stamps[row.table.oid] | self._residue.columns[row.table.name]
+        unsteady = self._change.stamps[row.table.oid] | self._residue.columns[row.family.name]
         return {
             column.name: {row.now[column.name]} if row.touched else self._residue.forms(row, column.name)
             for column in row.table.columns
@@ -65,7 +66,7 @@ class Matcher:
             deltas = [delta for delta in effect.deltas if (delta.old is not None) == present]
             waiting: dict[Any, list[Tracked]] = defaultdict(list)
             self._line_up(waiting, (row for row in moved if row in expected), present)
-            identities = [self._identity(delta.table, delta.before or delta.after) for delta in deltas]
+            identities = [self.identity(delta.table, delta.before or delta.after) for delta in deltas]
             # The change's other rows are searched only if need be. A change that goes back one row at a time would
             # otherwise search all of them for each.
             if any(len(waiting[identity]) < count for identity, count in Counter(identities).items()):
@@ -77,7 +78,7 @@ class Matcher:
                     absent = (row for row in moved if row in expected and not row.now and row.table is delta.table)
                     candidates = list(itertools.islice(absent, 1))
                     for row in candidates:
-                        waiting[self._identity(row.table, row.goal)].remove(row)
+                        waiting[self.identity(row.table, row.goal)].remove(row)
                 if candidates:
                     row = self._choose(candidates, delta, located.get(delta.old.place) if delta.old else None)
                     candidates.remove(row)
@@ -85,7 +86,8 @@ class Matcher:
                     found += self._advance(row, delta)
                 elif delta.origin == "trigger" and delta.new:
                     # A row that a trigger makes for a restored one would double the row that is restored with it.
-                    self.rows.append(Tracked.adopted(delta, stays=delta.table.oid not in self._refilled))
+                    stays = delta.table.oid not in self._refilled
+                    self.rows.append(Tracked.adopted(delta, self._run.family(delta.table), stays))
                     if self._overwrites_stranger(delta):
                         found.append(conflicts.of_stranger(delta.subject.name, delta))
                 else:
@@ -116,10 +118,10 @@ class Matcher:
     def _line_up(self, waiting: dict[Any, list[Tracked]], rows: Iterable[Tracked], present: bool) -> None:
         for row in rows:
             if (row.now is not None) == present and (row.now or row.goal):
-                waiting[self._identity(row.table, row.now or row.goal)].append(row)
+                waiting[self.identity(row.table, row.now or row.goal)].append(row)
 
-    def _identity(self, table: Table, values: Values | None) -> Any:
-        return table.oid, values and tuple(map(values.get, self.columns(table)))
+    def identity(self, table: Table, values: Values | None) -> Any:
+        return self._run.family(table).oid, values and tuple(map(values.get, self.columns(table)))
 
     def _choose(self, candidates: list[Tracked], delta: Delta, located: Tracked | None) -> Tracked:
         """Of rows that look alike: the one that was aimed at, else the one whose goal and stamps fit best."""

@@ -25,6 +25,7 @@ class Obstacle(msgspec.Struct, frozen=True):
 class Tracked:
     snapshot: Snapshot
     table: Table
+    family: Table  # see Ledger.family
     now: Values | None
     restored: list[str]  # the columns that the change altered
     released: bool  # left to the application's triggers
@@ -34,17 +35,17 @@ class Tracked:
     lost: set[str] = field(default_factory=set)  # the columns that have not come back
 
     @classmethod
-    def of(cls, snapshot: Snapshot, table: Table) -> Self:
+    def of(cls, snapshot: Snapshot, table: Table, family: Table) -> Self:
         old, new = snapshot.old_values, snapshot.new_values
         altered = [name for name in old if old[name] != new[name]] if old and new else list(old or new or ())
         # What a trigger added, such as a line of history, stays unless a trigger or a foreign key removes it.
-        return cls(snapshot, table, new, altered, released=snapshot.origin == "trigger" and old is None)
+        return cls(snapshot, table, family, new, altered, released=snapshot.origin == "trigger" and old is None)
 
     @classmethod
-    def adopted(cls, delta: Delta, stays: bool) -> Self:
+    def adopted(cls, delta: Delta, family: Table, stays: bool) -> Self:
         """A row that the change left alone, and that a trigger has written during the undo."""
         snapshot = Snapshot(-1, -1, delta.table.oid, delta.subject.oid, "trigger", delta.before, delta.before)
-        return cls(snapshot, delta.table, delta.after, [], stays and not delta.old, True, delta.old, delta.new)
+        return cls(snapshot, delta.table, family, delta.after, [], stays and not delta.old, True, delta.old, delta.new)
 
     @property
     def goal(self) -> Values | None:
@@ -101,7 +102,7 @@ class Residue:
         fresh = {left[name]}
         while fresh:
             reached |= fresh
-            fresh = {new for old in fresh for new in self._links.get((row.table.name, key, name, old), ())} - reached
+            fresh = {new for old in fresh for new in self._links.get((row.family.name, key, name, old), ())} - reached
         return reached
 
     def record(self, row: Tracked) -> None:
@@ -111,7 +112,7 @@ class Residue:
             return
         key = tuple(now[column] for column in row.table.key)
         for name in (name for name in goal if now.get(name, goal[name]) != goal[name]):
-            cell = (row.table.name, key, name, goal[name], now[name])
+            cell = (row.family.name, key, name, goal[name], now[name])
             if (row.first is None or self.explains(row, name, row.first.values[name])) and self._link(cell):
                 self.left.append(cell)
 
