@@ -113,3 +113,21 @@ def test_undo_knows_a_row_by_either_of_its_tables(sales, together):
     for change in reversed(changes):
         ok(bot.undo_write(change["undo_id"]))
     assert sales.contents() == before
+
+
+def test_a_counter_goes_back_by_what_both_tables_added(sales):
+    sales.create("ALTER TABLE sale ADD n int DEFAULT 0")
+    bot = sales.bot(dict.fromkeys(("public.sale", "public.sale_1"), 'update = true\ncounters = ["n"]'))
+    change = bot.write("UPDATE sale SET n = n + 10 WHERE id = 1; UPDATE sale_1 SET n = n + 5 WHERE id = 1")
+    sales.execute("UPDATE sale SET n = n + 100")
+    ok(bot.undo_write(change["undo_id"]))
+    assert sales.all("SELECT DISTINCT n FROM sale") == [(100,)]
+
+
+def test_a_partial_undo_keeps_together_what_both_tables_did_to_a_row(sales):
+    sales.create("ALTER TABLE sale ADD n int DEFAULT 0")
+    bot = sales.bot({"public.sale": EVERYTHING, "public.sale_1": EVERYTHING})
+    change = bot.write("UPDATE sale SET n = 1 WHERE year = 1; UPDATE sale_1 SET note = 'new'")
+    sales.execute("UPDATE sale SET n = 2 WHERE id = 1")
+    ok(bot.undo_write(change["undo_id"], skip_conflicts=True))
+    assert sales.all("SELECT id, note, n FROM sale_1 ORDER BY id") == [(1, "new", 2), (2, "b", 0)]

@@ -22,7 +22,7 @@ def catch_up(run: Run, change: Change) -> set[tuple[int, str]]:
         assert table is not None
         counted = change.counters[oid] | counters.listed(run.call, table, run.table(subject) or table)
         counted, clocks = counted - change.stamps[oid], change.clocks[oid] - change.stamps[oid]
-        histories = _only_updated(table, change) if table.key and counted | clocks else {}
+        histories = _only_updated(run, table, change) if table.key and counted | clocks else {}
         columns = sorted(name for name in counted | clocks if any(_alters(each, name) for each in histories.values()))
         for now in by_key.lock(run, table, list(histories), columns) if columns else ():
             history = histories.get(by_key.key_of(table, now), [])
@@ -35,10 +35,12 @@ def catch_up(run: Run, change: Change) -> set[tuple[int, str]]:
     return kept
 
 
-def _only_updated(table: Table, change: Change) -> dict[Key, list[Snapshot]]:
+def _only_updated(run: Run, table: Table, change: Change) -> dict[Key, list[Snapshot]]:
     """Each row's snapshots, in order. An undo that would delete a row or alter its key allows for no drift."""
     histories, others = defaultdict(list), set()
-    for snapshot in (snapshot for snapshot in change.snapshots if snapshot.relation == table.oid):
+    relatives = (run.table(oid) for oid in {snapshot.relation for snapshot in change.snapshots})
+    family = {other.oid for other in relatives if other and run.family(other).oid == run.family(table).oid}
+    for snapshot in (snapshot for snapshot in change.snapshots if snapshot.relation in family):
         keys = [by_key.key_of(table, values) for values in (snapshot.old_values, snapshot.new_values) if values]
         if len(keys) == 2 and keys[0] == keys[1]:
             histories[keys[0]].append(snapshot)

@@ -104,11 +104,11 @@ def _same_values(
         for columns in unique[table.oid]:
             if columns == table.key or _alters(snapshot, columns):
                 for cells in _cells(snapshot, columns):
-                    if (other := first.setdefault((table.oid, *columns, cells), position)) != position:
+                    if (other := first.setdefault((table.root, *columns, cells), position)) != position:
                         yield other, position
         if not table.key:
             # Of identical rows, each is followed by at most one.
-            old, new = ((table.oid, *sorted((v or {}).items())) for v in (snapshot.old_values, snapshot.new_values))
+            old, new = ((table.root, *sorted((v or {}).items())) for v in (snapshot.old_values, snapshot.new_values))
             if snapshot.old_values and left[old]:
                 yield left[old].pop(), position
             left[new].append(position)
