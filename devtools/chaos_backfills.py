@@ -95,6 +95,9 @@ class Backfills:
         elif state == "undone" and moved == 0:
             self._tally["backfills committed and undone in full"] += 1
             self._pending_id = self._propose()
+        elif state == "paused" and "time limit" in reply["note"]:
+            self._tally["backfills resumed after several cancels in a row"] += 1
+            database.call_or_raise(admin, "resume_backfill", pending_id=self._pending_id)
         elif state not in ("previewing", "running", "undoing"):
             raise click.ClickException(f"A backfill has ended with {moved} rows changed: {reply}")
 
