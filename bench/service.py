@@ -79,7 +79,6 @@ def _serving(dsn: str) -> Iterator[tuple[str, psutil.Process]]:
         finally:
             process.terminate()
             process.communicate()
-            process.communicate()
 
 
 def _client(url: str, agent_url: str) -> Client:
