@@ -1,5 +1,6 @@
 """Loads the package into a backend. Run by path, because nothing of ours is importable yet."""
 
+import gc
 import importlib
 import os
 import sys
@@ -19,9 +20,15 @@ def load(module: str, dependencies: str) -> ModuleType:
     # Without DEEPBIND it would call the server's functions of those names, and crash the server.
     flags = sys.getdlopenflags()
     sys.setdlopenflags(os.RTLD_NOW | os.RTLD_DEEPBIND)
+    # Modules are no garbage. A collection that walks them all stalls a call for about 40 ms, now or later.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         importlib.import_module("pglast.parser")
         importlib.import_module("psycopg")
         return importlib.import_module(f"countersign.{module}")
     finally:
         sys.setdlopenflags(flags)
+        gc.freeze()
+        if was_collecting:
+            gc.enable()

@@ -1,6 +1,5 @@
 """Where a call enters Python: the functions that sql/hosts/plpython.sql calls, each with text in and JSON out."""
 
-import gc
 import json
 
 import msgspec
@@ -13,7 +12,6 @@ from countersign.registry import REGISTRY
 
 _backend = Backend()
 _engine = engine.Engine(_backend)
-gc.freeze()  # Otherwise each full collection walks all the imported modules, which stalls a call for about 40 ms.
 
 
 def answer(tool: str, caller: bytes, values: list[bytes | None] | None) -> str:
