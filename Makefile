@@ -1,7 +1,8 @@
 # PG=16, 17 or 18 takes that server from conda-forge. Without it, any installed server with plpython3u will do.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+IN_PARALLEL := -q -n auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest $(IN_PARALLEL)
 SERVER = COUNTERSIGN_PG_BIN="$$(scripts/postgres $(PG))" && export COUNTERSIGN_PG_BIN &&
 
 .PHONY: demo unit test test-long test-service lint corpus chaos soak fuzz pgspot bench installed lowest docs
@@ -62,7 +63,7 @@ installed: .venv/ready
 # The tests of the programs that use those packages. The engine in the server has its own, which are pinned.
 LOWEST_TESTS := tests/unit $(addprefix tests/acceptance/,clients messages service transfers upgrades)
 lowest: .venv/lowest/ready  ## with the lowest versions that pyproject.toml allows
-	$(SERVER) .venv/lowest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(or $(ARGS),$(LOWEST_TESTS))
+	$(SERVER) .venv/lowest/bin/pytest $(IN_PARALLEL) $(or $(ARGS),$(LOWEST_TESTS))
 
 docs: .venv/ready
 	$(BIN)/python -m devtools.reference

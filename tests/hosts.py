@@ -61,12 +61,12 @@ class Managed:
             names = [argument.name for argument in REGISTRY.tools[name].arguments]
             return self._taking(names, lambda given: self._call(session, name, given))
         if name == "record_inbound":
-            caller = session.connection.info.user
+            caller = session.role
             return lambda *given, **named: database.exact_loads(self.service.record_inbound(caller, *given, **named))
-        if name in _OPERATIONS and session.connection.info.user == "postgres":
+        if name in _OPERATIONS and session.role == "postgres":
             names = list(inspect.signature(_OPERATIONS[name]).parameters)[1:]
             return self._taking(names, lambda given: self._administer(name, given))
-        if name in ("run_due", "run_backfill") and session.connection.info.user == "postgres":
+        if name in ("run_due", "run_backfill") and session.role == "postgres":
             return lambda: self.service.perform(name)
         return None
 
@@ -93,7 +93,7 @@ class Managed:
     def _call(self, session, tool, given):
         session.connection.execute("")  # fails if its key has been replaced, as signing in to the service would
         values = {name: value.obj if hasattr(value, "obj") else value for name, value in given.items()}
-        return database.exact_loads(self.service.call(session.connection.info.user, tool, values))
+        return database.exact_loads(self.service.call(session.role, tool, values))
 
     def _administer(self, function, given):
         self.adopt()

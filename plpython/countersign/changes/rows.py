@@ -128,13 +128,13 @@ def impact_of(deltas: list[Delta]) -> Impact:
 
 def note_access(usage: Usage, deltas: list[Delta]) -> None:
     """A preview shows an updated row's key and changed cells, and the whole of any other row."""
-    # Most rows of a change are alike in this, so one is looked at for all of its kind.
-    kinds = {
+    # Most rows of a change are alike in this, so one is looked at for all that are like it.
+    samples = {
         (id(delta.entry), delta.subject.oid, delta.event, *delta.written): delta
         for delta in deltas
         if delta.entry and delta.origin != "trigger"
     }
-    for delta in kinds.values():
+    for delta in samples.values():
         in_part = delta.event == "update" and delta.key_is_visible
         names = {*delta.written, *delta.subject.key}.intersection(delta.visible) if in_part else delta.visible
         usage.note_access(delta.subject.name, names)

@@ -148,8 +148,8 @@ def take(outcome: Outcome, to_store: bool) -> Change:
             if to_store and delta.origin != "trigger":
                 old_key, new_key = delta.key(delta.old), delta.key(delta.new)
                 snapshot.old_key, snapshot.new_key = old_key, new_key if new_key != old_key else None
-            if to_store and delta.origin != "trigger" and delta.entry and delta.entry.read:
-                snapshot.shown = showing.as_committed(delta)
+                if delta.entry and delta.entry.read:
+                    snapshot.shown = showing.as_committed(delta)
             if to_store and old and new:
                 snapshot.new_values = {name: new[name] for name in delta.written}
             names = change.assigned[delta.table.oid]

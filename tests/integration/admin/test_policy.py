@@ -189,7 +189,7 @@ def test_a_key_is_refused_while_public_can_reach_data(club):
 
 def test_apply_visits_an_unchanged_agent_only_if_something_of_its_needs_repair(club):
     policy = club.policy({"member": ""})
-    login = club.bot({"member": ""}).connection.info.user
+    login = club.bot({"member": ""}).role
     runner = club.value(
         "SELECT 'countersign_private.run_as_person_' || id FROM countersign.agents WHERE login = %s::regrole", login
     )

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from countersign.changes import counters
@@ -30,9 +30,9 @@ class Matcher:
         own = [Tracked.of(s, table, run.family(table)) for s in snapshots if (table := run.table(s.relation))]
         settled = defaultdict(list)
         for row in (row for row in self.rows if row.now):
-            settled[self.identity(row.table, row.now)].append(row)
+            settled[self._identity(row.table, row.now)].append(row)
         for row in own if settled else ():
-            if row.now and (same := settled[self.identity(row.table, row.now)]):
+            if row.now and (same := settled[self._identity(row.table, row.now)]):
                 row.succeed(same.pop())
         self.rows = own + [row for same in settled.values() for row in same]
         self._refilled = {snapshot.relation for snapshot in snapshots if snapshot.new_values is None}
@@ -42,20 +42,30 @@ class Matcher:
         """The columns by which a row is recognised: its key or, with none, all that no trigger stamps."""
         if table.key:
             return table.key
-        unsteady = self._change.stamps[table.oid] | self._residue.columns[self._run.family(table).name]
-        unsteady |= self._change.added[table.oid].keys()
+        unsteady = self._stamped(table) | self._change.added[table.oid].keys()
         return [column.name for column in table.columns if column.name not in unsteady and not column.generated]
 
     def stamps(self, row: Tracked) -> dict[str, set[str | None]]:
         """What tells a row with no key from those that are like it in all else."""
         if row.table.key or row.now is None:
             return {}
-        unsteady = self._change.stamps[row.table.oid] | self._residue.columns[row.family.name]
+        unsteady = self._stamped(row.table)
         return {
             column.name: {row.now[column.name]} if row.touched else self._residue.forms(row, column.name)
             for column in row.table.columns
             if column.name in unsteady and column.name in row.now and not column.generated
         }
+
+    def repairs(self, moved: list[Tracked]) -> Callable[[Delta], bool]:
+        """Tells the writes that move one of these rows which only a trigger had changed. Ask before they are moved."""
+
+        def identities(of_triggers: bool) -> set[Any]:
+            rows = (row for row in moved if (row.snapshot.origin == "trigger") == of_triggers)
+            return {self._identity(row.table, row.now or row.goal) for row in rows}
+
+        if repaired := identities(of_triggers=True):
+            repaired -= identities(of_triggers=False)
+        return lambda delta: bool(repaired) and self._identity(delta.table, delta.before or delta.after) in repaired
 
     def absorb(self, moved: dict[Tracked, Place | None], effect: Effect) -> None:
         """`moved` are the rows that the statement was to write, with the places of those that have no key."""
@@ -66,7 +76,7 @@ class Matcher:
             deltas = [delta for delta in effect.deltas if (delta.old is not None) == present]
             waiting: dict[Any, list[Tracked]] = defaultdict(list)
             self._line_up(waiting, (row for row in moved if row in expected), present)
-            identities = [self.identity(delta.table, delta.before or delta.after) for delta in deltas]
+            identities = [self._identity(delta.table, delta.before or delta.after) for delta in deltas]
             # The change's other rows are searched only if need be. A change that goes back one row at a time would
             # otherwise search all of them for each.
             if any(len(waiting[identity]) < count for identity, count in Counter(identities).items()):
@@ -78,7 +88,7 @@ class Matcher:
                     absent = (row for row in moved if row in expected and not row.now and row.table is delta.table)
                     candidates = list(itertools.islice(absent, 1))
                     for row in candidates:
-                        waiting[self.identity(row.table, row.goal)].remove(row)
+                        waiting[self._identity(row.table, row.goal)].remove(row)
                 if candidates:
                     row = self._choose(candidates, delta, located.get(delta.old.place) if delta.old else None)
                     candidates.remove(row)
@@ -95,6 +105,9 @@ class Matcher:
         reason = "it is gone, out of reach, or a trigger skips it"
         if found := found + [self._blame(row, reason, []) for row in moved if row in expected]:
             raise conflicts.refusal(found)
+
+    def _stamped(self, table: Table) -> set[str]:
+        return self._change.stamps[table.oid] | self._residue.columns[self._run.family(table).name]
 
     def _blame(self, row: Tracked, reason: str, columns: list[str]) -> Conflict:
         self.blamed[row.snapshot.position] = Obstacle(reason, columns)
@@ -118,9 +131,9 @@ class Matcher:
     def _line_up(self, waiting: dict[Any, list[Tracked]], rows: Iterable[Tracked], present: bool) -> None:
         for row in rows:
             if (row.now is not None) == present and (row.now or row.goal):
-                waiting[self.identity(row.table, row.now or row.goal)].append(row)
+                waiting[self._identity(row.table, row.now or row.goal)].append(row)
 
-    def identity(self, table: Table, values: Values | None) -> Any:
+    def _identity(self, table: Table, values: Values | None) -> Any:
         return self._run.family(table).oid, values and tuple(map(values.get, self.columns(table)))
 
     def _choose(self, candidates: list[Tracked], delta: Delta, located: Tracked | None) -> Tracked:

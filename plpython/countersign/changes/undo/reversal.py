@@ -107,24 +107,18 @@ class Reversal:
         targets: Targets = defaultdict(set)
         for move in moves.values():
             targets[move.table.oid].add(move.event)
-        moved, effect, identity = list(moves), Effect(), self._matcher.identity
-        by_origin = defaultdict(set)
-        for row in moved if any(row.snapshot.origin == "trigger" for row in moved) else ():
-            by_origin[row.snapshot.origin].add(identity(row.table, row.now or row.goal))
-        of_triggers = by_origin["trigger"] - by_origin["direct"] - by_origin["cascade"]
-
-        def is_triggers(delta: Delta) -> bool:
-            """What a trigger wrote need not be within the agent's filter, and neither need its repair."""
-            return bool(of_triggers) and identity(delta.table, delta.before or delta.after) in of_triggers
+        moved, effect = list(moves), Effect()
+        is_repair = self._matcher.repairs(moved)
 
         def watched(delta: Delta) -> bool:
+            """What a trigger wrote need not be within the agent's filter, and neither need its repair."""
             own = delta.table.oid in self._filtered and delta.origin != "trigger"
-            return bool(own and delta.entry and delta.entry.row_filter) and not is_triggers(delta)
+            return bool(own and delta.entry and delta.entry.row_filter) and not is_repair(delta)
 
         if sql := inverse.statement(self.run, list(moves.values())):
             effect = self._guarded(moved, lambda: self.run.execute(sql, targets, watched), retry=True)
         self._matcher.absorb({row: move.place for row, move in moves.items()}, effect)
-        for delta in filter(is_triggers, effect.deltas):
+        for delta in filter(is_repair, effect.deltas):
             delta.origin = "trigger"  # so that no rule's verdict on such a row reaches the agent
 
     def _guarded(self, rows: list[Tracked], action: Callable[[], Effect], retry: bool = False) -> Effect:
