@@ -23,14 +23,21 @@ EXCEPTION WHEN OTHERS THEN
     RETURN to_json(format('%s', value));
 END $$;
 
--- Called from the WHEN clause, and so as each row is written: an AFTER trigger would fire only once all ten million were.
--- The margins allow for moves between partitions and for what triggers write. The exact limit is applied afterwards.
-CREATE OR REPLACE FUNCTION countersign_scope.tally() RETURNS boolean
+-- The WHEN clause of the trigger that was made on this table, and of its copies on the table's partitions. It counts
+-- each row as it is written: an AFTER trigger would fire only once all ten million were. The margins allow for moves
+-- between partitions and for what triggers write. The exact limit is applied afterwards.
+CREATE OR REPLACE FUNCTION countersign_scope.captures(armed regclass) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     counter text := CASE pg_trigger_depth() WHEN 0 THEN 'countersign.direct_rows' ELSE 'countersign.other_rows' END;
-    row_limit bigint := nullif(current_setting('countersign.row_limit', true), '');
+    row_limit bigint := nullif(current_setting('countersign.row_limit', true), '')::bigint;
 BEGIN
+    -- A table that has been attached to an armed one has a copy of that one's trigger too, and only the copy may fire.
+    IF pg_partition_root(armed) <> armed THEN
+        IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = armed AND tgparentid <> 0 AND tgname ^@ 'countersign_capture') THEN
+            RETURN false;
+        END IF;
+    END IF;
     IF row_limit IS NULL THEN
         RAISE USING ERRCODE = 'CS003', MESSAGE = 'a trigger wrote after the last statement had been checked';
     END IF;
@@ -41,18 +48,9 @@ BEGIN
     RETURN true;
 END $$;
 
--- The WHEN clause of the trigger that was made on this table, and of its copies on the table's partitions. A table that
--- has been attached to an armed one has a copy of that one's trigger too, and only the copy may fire.
-CREATE OR REPLACE FUNCTION countersign_scope.captures(armed regclass) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF pg_partition_root(armed) <> armed THEN
-        IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = armed AND tgparentid <> 0 AND tgname ^@ 'countersign_capture') THEN
-            RETURN false;
-        END IF;
-    END IF;
-    RETURN countersign_scope.tally();
-END $$;
+-- The WHEN clause of a trigger that the first release made.
+CREATE OR REPLACE FUNCTION countersign_scope.tally() RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$ SELECT countersign_scope.captures(NULL) $$;
 
 -- Owned by a role that can do nothing else: to_json() runs any cast to json that a column's type has.
 CREATE OR REPLACE FUNCTION countersign_private.capture() RETURNS trigger
@@ -69,22 +67,26 @@ DECLARE
     before_json text;
     after_json text;
 BEGIN
-    BEGIN
-        -- Parsed once more, since to_json() trusts a type's cast, and PostGIS's can write what is no JSON.
-        before_json := to_json(OLD)::text::json;
-        after_json := to_json(NEW)::text::json;
-        IF strpos(before_json, E'\\u') > 0 OR strpos(after_json, E'\\u') > 0 THEN
-            PERFORM before_json::jsonb, after_json::jsonb;
-        END IF;
-    EXCEPTION WHEN OTHERS THEN
-        -- Cell by cell is much slower, and so is kept for the rows that need it.
-        EXECUTE (SELECT format('SELECT (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $3),'
-                               '       (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $4)',
-                               string_agg(format('countersign_scope.cell(($1).%1$I) AS %1$I', attname), ', '),
-                               string_agg(format('countersign_scope.cell(($2).%1$I) AS %1$I', attname), ', '))
-                 FROM pg_attribute WHERE attrelid = TG_RELID AND attnum > 0 AND NOT attisdropped)
-        INTO before_json, after_json USING OLD, NEW, before IS NOT NULL, after IS NOT NULL;
-    END;
+    -- The engine lists the tables whose JSON it can make from the text (changes/cells.py), which halves the time.
+    IF NOT as_is OR strpos(current_setting('countersign.text_suffices', true),
+                           '<' || coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID)::text || '>') > 0 IS NOT TRUE THEN
+        BEGIN
+            -- Parsed once more, since to_json() trusts a type's cast, and PostGIS's can write what is no JSON.
+            before_json := to_json(OLD)::text::json;
+            after_json := to_json(NEW)::text::json;
+            IF strpos(before_json, E'\\u') > 0 OR strpos(after_json, E'\\u') > 0 THEN
+                PERFORM before_json::jsonb, after_json::jsonb;
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            -- Cell by cell is much slower, and so is kept for the rows that need it.
+            EXECUTE (SELECT format('SELECT (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $3),'
+                                   '       (SELECT to_json(cells.*) FROM (SELECT %s) AS cells WHERE $4)',
+                                   string_agg(format('countersign_scope.cell(($1).%1$I) AS %1$I', attname), ', '),
+                                   string_agg(format('countersign_scope.cell(($2).%1$I) AS %1$I', attname), ', '))
+                     FROM pg_attribute WHERE attrelid = TG_RELID AND attnum > 0 AND NOT attisdropped)
+            INTO before_json, after_json USING OLD, NEW, before IS NOT NULL, after IS NOT NULL;
+        END;
+    END IF;
     INSERT INTO countersign.captured_rows (relation, depth, old_place, old_image, old_json, new_place, new_image, new_json)
     VALUES (TG_RELID, pg_trigger_depth(), OLD.ctid, before, before_json, NEW.ctid, after, after_json);
     RETURN NULL;
@@ -192,7 +194,7 @@ BEGIN
                                          new_place, new_image, new_json) ORDER BY position)
         INTO events FROM taken;
     END IF;
-    -- Until the next statement nothing may write. See tally().
+    -- Until the next statement nothing may write. See captures().
     PERFORM set_config('countersign.row_limit', '', true);
     RETURN json_build_object(
         'bytes', bytes, 'events', coalesce(events, '[]'), 'unreadable', unreadable::text,
@@ -200,6 +202,8 @@ BEGIN
             SELECT FROM pg_class WHERE oid = ANY (written) AND relkind = 'S' AND relnamespace <> 'countersign'::regnamespace)),
         'direct_rows', current_setting('countersign.direct_rows')::bigint,
         'deferrable', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (written) AND tgdeferrable),
+        'has_triggers', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (written) AND NOT tgisinternal
+                                                         AND tgfoid <> 'countersign_private.capture'::regproc),
         'tables', ARRAY(
             SELECT json_build_object(
                 'oid', c.oid::bigint, 'restructured', c.oid = ANY (restructured) IS TRUE, 'foreign', c.relkind = 'f',

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from countersign.changes import compare, counters
+from countersign.changes.cells import Forms
 from countersign.changes.ledger import Effect
 from countersign.changes.perform import Outcome
 from countersign.changes.rows import Delta, Row, net, read_image
@@ -17,7 +18,8 @@ ADA = {"id": "1", "name": "Ada", "pay": "10", "seen": "2020-01-01"}
 
 
 def delta(old, new, places=("(0,1)", "(0,2)")):
-    rows = (values and Row((1, place), values, "{}", STAFF) for values, place in zip((old, new), places, strict=True))
+    sides = zip((old, new), places, strict=True)
+    rows = (values and Row((1, place), values, None, STAFF, Forms(STAFF)) for values, place in sides)
     return Delta(STAFF, STAFF, entry(), "direct", *rows)
 
 
@@ -67,6 +69,13 @@ def test_a_row_that_is_written_twice_is_netted():
     (netted,) = net([delta(middle, last, ("(0,2)", "(0,3)")), delta(ADA, middle)], set())
     assert (netted.before, netted.after) == (ADA, last)
     assert net([delta(None, ADA), delta(ADA, None, ("(0,2)", ""))], set()) == []
+
+
+def test_a_row_that_a_later_trigger_inserts_afresh_has_its_new_cells_written():
+    deleted, inserted = delta(ADA, None), delta(None, ADA | {"pay": "11"})
+    deleted.origin = inserted.origin = "trigger"
+    assert deleted.written == []
+    assert [netted.written for netted in net([deleted, inserted], set())] == [["pay"]]
 
 
 @pytest.mark.parametrize(

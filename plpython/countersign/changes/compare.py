@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +28,7 @@ class _Written:
     mixed: bool  # some of the values are the statement's constants
     action: Action | None
     new: Counter[str | None] = field(default_factory=Counter)
-    sources: Counter[str] = field(default_factory=Counter)  # the rows that it was written over
+    sources: Counter[tuple[str | None, ...]] = field(default_factory=Counter)  # the rows that it was written over
 
     def is_fixed(self, value: str | None) -> bool:
         """Whether a value that both runs wrote is a constant. A clock would not give the same microsecond twice."""
@@ -69,7 +70,7 @@ def _open_cells(outcome: Outcome) -> dict[Cell, _Written]:
                         found[cell] = _open_cell(statement, delta, name)
                     found[cell].new[delta.new.values[name]] += 1
                     if delta.old and delta.old.place not in own_places:
-                        found[cell].sources[delta.old.json] += 1
+                        found[cell].sources[tuple(delta.old.values.values())] += 1
         own_places |= {delta.new.place for delta in effect.deltas if delta.new}
     return found
 
@@ -188,6 +189,7 @@ def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
     own_places: set[Place] = set()
     for index, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True)):
         targets = {target.entry.oid for target in statement.targets}
+        held: dict[Hashable, tuple[list[str], list[str]]] = {}  # by pattern
         for delta in effect.deltas:
             table = delta.table
             if delta.origin == "trigger":
@@ -195,19 +197,26 @@ def _canonical(outcome: Outcome, frees_clocks: bool) -> list[Any]:
                 if delta.subject.oid in targets and delta.old and delta.old.place not in own_places:
                     rows.append((index, table.name, _cells(delta.old, {}, table.key)))
                 continue
-            if delta.event == "update":
-                clocks = clock_cells(statement, delta) if frees_clocks else set()
-                after = sorted(clocks.union(changed(statement, delta)))
-                held = [name for name in after if name not in clocks and name not in delta.differences]
-                before = table.key + held if table.key else sorted(table.by_name)
-            else:
-                before = after = sorted(table.by_name)
+            if (pattern := delta.pattern) not in held:
+                held[pattern] = _held_columns(statement, delta, frees_clocks)
+            before, after = held[pattern]
             cells = _cells(delta.old, delta.old_stand_ins, before), _cells(delta.new, _held_in_place(delta), after)
             rows.append(
                 (index, table.name, cells, bool(linked) and f"new row {delta.new_row}" in linked and delta.new_row)
             )
         own_places |= {delta.new.place for delta in effect.deltas if delta.new}
     return rows
+
+
+def _held_columns(statement: Statement, delta: Delta, frees_clocks: bool) -> tuple[list[str], list[str]]:
+    """Those of the old row that a commit is held to, and those of the new one."""
+    table = delta.table
+    if delta.event != "update":
+        return sorted(table.by_name), sorted(table.by_name)
+    clocks = clock_cells(statement, delta) if frees_clocks else set()
+    after = sorted(clocks.union(changed(statement, delta)))
+    held = [name for name in after if name not in clocks and name not in delta.differences]
+    return table.key + held if table.key else sorted(table.by_name), after
 
 
 def _held_in_place(delta: Delta) -> dict[str, str]:

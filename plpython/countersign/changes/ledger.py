@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +10,9 @@ import msgspec
 
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes import masking
-from countersign.changes.rows import Delta, Row, is_move, net, note_access, read_image
-from countersign.db.commands import entry_point
+from countersign.changes import cells, masking
+from countersign.changes.rows import Delta, Row, is_move, net, note_access, read_image, share_sights
+from countersign.db.commands import Command, entry_point
 from countersign.db.model import Entry, Table
 
 Counts = dict[str, Counter[str]]  # table name, event
@@ -53,6 +54,7 @@ class Collected(msgspec.Struct):
     bytes: int
     direct_rows: int
     deferrable: bool
+    has_triggers: bool  # of the application's, on a table that is locked for writing
     events: list[tuple[int, int, Any, str | None, Any, Any, str | None, Any]]  # table, depth; place, image, JSON; again
     tables: list[_Statistics]
     elsewhere: _Elsewhere
@@ -88,14 +90,22 @@ class Ledger:
     def __init__(self, call: Call) -> None:
         self.call = call
         self._tables: dict[int, tuple[Table, Entry | None]] = {}
+        self._forms: dict[int, cells.Forms] = {}
         self._counted: dict[int, Counter[str]] = {}
         self._elsewhere = call.ask(writes_elsewhere(used_sequence=False))
 
-    def load(self, oids: set[int]) -> None:
+    def load(self, oids: set[int], after: Sequence[Command[object]] = ()) -> None:
+        """The commands in `after` are sent first, in any case."""
         while missing := list(oids - self._tables.keys()):
-            found = self.call.tables(missing)
+            found, after = self.call.tables(missing, after), ()
             self._tables |= {table.oid: (table, entry) for table, entry in found}
+            self._forms |= {table.oid: cells.Forms(table) for table, _ in found}
             oids = {oid for table, _ in found for oid in table.lineage}
+        self.call.worker.send(*after)
+
+    def text_suffices(self) -> str:
+        """The loaded tables whose rows need not be captured as JSON too, as capture() in SQL reads them."""
+        return "".join({f"<{self._tables[oid][0].root}>" for oid, forms in self._forms.items() if forms.text_suffices})
 
     def table(self, oid: int) -> Table | None:
         return self._tables[oid][0] if oid in self._tables else None
@@ -133,6 +143,7 @@ class Ledger:
         moves = {oid for oid, kinds in targets.items() if "update" in kinds and not {"insert", "delete"} <= kinds}
         effect = Effect(net(events, moves))
         masking.mask_rows(self.call, effect.deltas)
+        share_sights(effect.deltas)
         note_access(self.call.usage, effect.deltas)
         effect.writes = {(oid, event) for oid, kinds in targets.items() for event in kinds}
         effect.irreversible, self._elsewhere = collected.elsewhere.since(self._elsewhere), collected.elsewhere
@@ -142,9 +153,10 @@ class Ledger:
     def _events(self, collected: Collected, targets: Targets) -> list[Delta]:
         home = functools.cache(functools.partial(self._home, targets))
 
-        def row(oid: int, ctid: str, image: str, json: str) -> Row:
+        def row(oid: int, ctid: str, image: str, json: str | None) -> Row:
             table = self._tables[oid][0]
-            return Row((oid, ctid), dict(zip(table.by_name, read_image(image), strict=False)), json, table)
+            values = dict(zip(table.by_name, read_image(image), strict=False))
+            return Row((oid, ctid), values, json, table, self._forms[oid])
 
         return [
             Delta(
@@ -192,7 +204,7 @@ class Ledger:
 
 
 def _mark_cascades(events: list[Delta], tallied: int, targets: Targets) -> None:
-    """Tells cascaded rows from the statement's own, of which tally() in SQL has counted `tallied`.
+    """Tells cascaded rows from the statement's own, of which captures() in SQL has counted `tallied`.
 
     PostgreSQL queues all the statement's own rows before any cascade starts, so they are the first that many. But a
     row that moves between partitions is counted once more than it is captured, which `moves` allows for.

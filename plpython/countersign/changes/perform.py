@@ -10,7 +10,7 @@ from countersign.calls.refusals import Refusal
 from countersign.changes import counters, masking
 from countersign.changes.action import Action, action_of
 from countersign.changes.ledger import Counts, Effect, Targets, uncaptured
-from countersign.changes.rows import Delta, net
+from countersign.changes.rows import Delta, net, samples
 from countersign.changes.run import Run
 from countersign.db.commands import Command
 from countersign.db.errors import ServerError
@@ -86,9 +86,9 @@ def perform(run: Run, statements: list[Statement]) -> Outcome:
         if Outcome(statements, effects, []).row_count > run.row_limit:
             raise failures.too_many_rows(run.call)
         if not isinstance(statement, Action):
-            for delta in effect.deltas:
+            for delta in samples(effect.deltas):
                 _check_scope(delta, targets)
-                masking.refuse_stored_masks(delta)
+            masking.refuse_stored_masks(effect.deltas)
             if effect.uncaptured and statement.calls_volatile_functions:
                 raise _function_wrote(next(iter(effect.uncaptured)))
     outcome = Outcome(statements, effects, run.fired_triggers(effects))

@@ -1,6 +1,8 @@
 """Captured rows, and the netting of a statement's many writes into one before and after for each row."""
 
+import itertools
 import re
+from collections.abc import Collection, Hashable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -31,8 +33,9 @@ def read_image(image: str) -> list[str | None]:
 class Row(msgspec.Struct, gc=False):
     place: Place
     values: Values  # each column's text form
-    json: str
+    json: str | None  # left out where the text suffices
     table: Table
+    forms: cells.Forms
     masked: dict[str, str | None] = {}  # what stands for each masked column's value; masking.py fills it in
     _shown: dict[str, Any] | None = None
 
@@ -42,8 +45,34 @@ class Row(msgspec.Struct, gc=False):
     @property
     def shown(self) -> dict[str, Any]:
         if self._shown is None:
-            self._shown = cells.show(self.table, self.values, self.json) | self.masked
+            self._shown = self.forms.show(self.values, self.json)
+            self._shown |= self.masked
         return self._shown
+
+
+class Sight(msgspec.Struct, eq=False, gc=False):
+    """What may be shown of a row. It is the same for all that were reached in one way, and so is worked out once."""
+
+    visible: list[str]  # a masked column is among them only once its value has been masked
+    cells: dict[str, None]  # those of them that a captured row holds, in their order: a virtual column has no value
+    key: list[str]  # empty unless all of it is readable
+    closed: dict[str, str | None]  # the columns that are not readable, each with its mask
+
+    @classmethod
+    def of(cls, delta: "Delta") -> "Sight":
+        entry, row, columns = delta.entry, delta.new or delta.old, delta.table.by_name
+        visible = [] if not entry else entry.columns if row and row.masked else entry.read
+        read, masks = (set(entry.read), entry.masks) if entry else (set(), {})
+        held = {name for name in visible if name in columns and not columns[name].virtual}
+        return cls(
+            visible,
+            dict.fromkeys(name for name in delta.subject.by_name if name in held),
+            delta.subject.key if read.issuperset(delta.subject.key) else [],
+            {name: masks.get(name) for name in columns if name not in read},
+        )
+
+    def among(self, names: list[str]) -> list[str]:
+        return [name for name in names if name in self.cells]
 
 
 class Delta(msgspec.Struct, eq=False, gc=False):
@@ -62,6 +91,7 @@ class Delta(msgspec.Struct, eq=False, gc=False):
     new_row: int | None = None
     differences: dict[str, Decimal] = {}  # by how much each of its counters has moved
     _written: list[str] | None = None
+    _sight: Sight | None = None
 
     @property
     def event(self) -> str:
@@ -95,26 +125,50 @@ class Delta(msgspec.Struct, eq=False, gc=False):
         return before, after
 
     @property
-    def visible(self) -> list[str]:
-        """The columns that may be shown. A masked one is among them only once its value has been masked."""
-        row = self.new or self.old
-        return [] if not self.entry else self.entry.columns if row and row.masked else self.entry.read
+    def sight(self) -> Sight:
+        if self._sight is None:
+            self._sight = Sight.of(self)
+        return self._sight
+
+    @property
+    def pattern(self) -> Hashable:
+        """Equal for rows that differ in nothing but their values. Most of a large change has one pattern."""
+        pattern = (self.sight, self.origin, self.cascaded, not self.old, not self.new, *self.written)
+        if self.new_stand_ins or self.differences:
+            return pattern, tuple(self.new_stand_ins.items()), tuple(self.differences)
+        return pattern
 
     @property
     def is_filtered(self) -> bool:
         """Whether its table has rows that the agent may not see."""
         return bool(self.entry and (self.entry.row_filter or self.subject.row_security))
 
+    def end_as(self, new: Row | None) -> None:
+        """For a deleted row that turns out to have been written afresh."""
+        self.new, self._written = new, None
+
     def withhold(self) -> None:
         """Keeps every cell from being shown."""
         self.entry = self.entry and msgspec.structs.replace(self.entry, read=[], masks={}, with_masked=[])
-
-    @property
-    def key_is_visible(self) -> bool:
-        return bool(self.entry and self.subject.key and all(map(self.entry.read.__contains__, self.subject.key)))
+        self._sight = None
 
     def key(self, row: Row | None) -> dict[str, Any] | None:
-        return {name: row.shown[name] for name in self.subject.key} if row and self.key_is_visible else None
+        if not (row and (key := self.sight.key)):
+            return None
+        shown = row.shown
+        return {name: shown[name] for name in key}
+
+
+def share_sights(deltas: list[Delta]) -> None:
+    """For rows that have been masked."""
+    for earlier, delta in itertools.pairwise(deltas):
+        if delta.entry is earlier.entry and delta.table is earlier.table and delta.subject is earlier.subject:
+            delta._sight = earlier.sight
+
+
+def samples(deltas: Iterable[Delta]) -> Collection[Delta]:
+    """One row of each pattern."""
+    return {delta.pattern: delta for delta in deltas}.values()
 
 
 def keys_of(deltas: list[Delta]) -> list[dict[str, Any]]:
@@ -122,22 +176,19 @@ def keys_of(deltas: list[Delta]) -> list[dict[str, Any]]:
 
 
 def impact_of(deltas: list[Delta]) -> Impact:
-    columns = {f"{d.subject.name}.{name}" for d in deltas for name in (d.written if d.new else d.subject.by_name)}
-    return Impact(len(deltas), keys_of(deltas) or None, sum(d.event == "delete" for d in deltas), list(columns))
+    unlike = samples(deltas)
+    columns = {f"{d.subject.name}.{name}" for d in unlike for name in (d.written if d.new else d.subject.by_name)}
+    return Impact(len(deltas), keys_of(deltas) or None, sum(not delta.new for delta in deltas), list(columns))
 
 
 def note_access(usage: Usage, deltas: list[Delta]) -> None:
     """A preview shows an updated row's key and changed cells, and the whole of any other row."""
-    # Most rows of a change are alike in this, so one is looked at for all that are like it.
-    samples = {
-        (id(delta.entry), delta.subject.oid, delta.event, *delta.written): delta
-        for delta in deltas
-        if delta.entry and delta.origin != "trigger"
-    }
-    for delta in samples.values():
-        in_part = delta.event == "update" and delta.key_is_visible
-        names = {*delta.written, *delta.subject.key}.intersection(delta.visible) if in_part else delta.visible
-        usage.note_access(delta.subject.name, names)
+    for delta in samples(deltas):
+        if delta.entry and delta.origin != "trigger":
+            sight = delta.sight
+            in_part = delta.event == "update" and sight.key
+            names = {*delta.written, *sight.key}.intersection(sight.visible) if in_part else sight.visible
+            usage.note_access(delta.subject.name, names)
 
 
 def net(events: list[Delta], may_move: set[int]) -> list[Delta]:
@@ -185,7 +236,7 @@ def _pair_rewrites(deltas: list[Delta]) -> list[Delta]:
     deleted, paired = {key(delta): delta for delta in by_triggers if not delta.new}, set()
     for delta in by_triggers:
         if not delta.old and (first := deleted.pop(key(delta), None)):
-            first.new = delta.new
+            first.end_as(delta.new)
             paired.add(delta)
     return [delta for delta in deltas if delta not in paired]
 
@@ -199,7 +250,7 @@ def _pair_moves(events: list[Delta], may_move: set[int]) -> list[Delta]:
     last: Delta | None = None
     for event in events:
         if last and is_move(last, event) and (event.origin == "cascade" or event.table.oid in may_move):
-            last.new = event.new
+            last.end_as(event.new)
             continue
         paired.append(event)
         if event.origin != "trigger":

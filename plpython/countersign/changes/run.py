@@ -39,6 +39,7 @@ class Run(Ledger):
         self.recovery = recovery
         self.row_limit = call.limit("write_rows")
         self.may_defer = False  # whether a table that it has written has a trigger or constraint that can wait
+        self._has_triggers = False
         self.used = Size()
         self.room = Size(call.limit("write_bytes"), memory.allowance(call) // memory.RUNS_HELD)
 
@@ -62,7 +63,9 @@ class Run(Ledger):
     ) -> Effect:
         """Watched rows must be ones that the agent may see; or, with `withhold`, the others lose their cells."""
         used = self.used
-        effect = self._execute(sql, targets, checks)
+        if checks:  # They lock the targets, which then stay as they are loaded.
+            self.load(set(targets), after=checks)
+        effect = self._execute(sql, targets)
         rows = [delta for delta in effect.deltas if watched(delta)]
         unseen: set[Place] = set()
         if before := {delta.old.place for delta in rows if delta.old}:
@@ -70,7 +73,7 @@ class Run(Ledger):
             self.take_back()
             unseen = self._unseen(rows, "old", withhold)
             self.used = used
-            effect = self._execute(sql, targets, [])
+            effect = self._execute(sql, targets)
             rows = [delta for delta in effect.deltas if watched(delta)]
             if {delta.old.place for delta in rows if delta.old} != before:
                 raise Refusal("locked", "The rows changed while they were being checked.", "Try again in a moment.")
@@ -94,20 +97,19 @@ class Run(Ledger):
 
     def fire_deferred(self) -> Effect:
         """Fires the deferred triggers now, as the person. At COMMIT they would fire as the worker, uncaptured."""
-        return self._execute("SET CONSTRAINTS ALL IMMEDIATE", {}, [])
+        return self._execute("SET CONSTRAINTS ALL IMMEDIATE", {})
 
     def fired_triggers(self, effects: list[Effect]) -> list[str]:
         writes = {write for effect in effects for write in effect.writes}
-        return self.call.ask(fired_triggers(list(writes)))
+        return self.call.ask(fired_triggers(list(writes))) if self._has_triggers else []
 
-    def _execute(self, sql: str, targets: Targets, checks: Sequence[Command[object]]) -> Effect:
+    def _execute(self, sql: str, targets: Targets) -> Effect:
         call, worker = self.call, self.call.worker
         counters = {"countersign.row_limit": self.row_limit, "countersign.direct_rows": 0, "countersign.other_rows": 0}
         collect = collect_rows(min(self.room.text - self.used.text, (self.room.memory - self.used.memory) // 4))
         results = worker.send(
-            *checks,
             Command("SAVEPOINT statement"),
-            configure(counters),
+            configure({**counters, "countersign.text_suffices": self.text_suffices()}),
             call.as_person("execute", sql),
             collect,
             seconds=math.inf,  # the transaction has its own deadline
@@ -115,6 +117,7 @@ class Run(Ledger):
         answer = results[-1].get_value(0, 0) or b""
         collected = collect.read(answer)
         self.may_defer |= collected.deferrable
+        self._has_triggers |= collected.has_triggers
         self._weigh(collected, len(answer))
         return self.account(collected, targets)
 
@@ -123,6 +126,10 @@ class Run(Ledger):
         call, homes = self.call, [event[0] for event in collected.events]
         self.load(set(homes))
         cells = 2 * sum(len(table.columns) for oid in homes if (table := self.table(oid)))
+        # A row that was captured without its JSON takes as much room once its cells have been made here.
+        size += len(
+            msgspec.json.encode([(event[3], event[6]) for event in collected.events if not (event[4] or event[7])])
+        )
         needed = memory.of_captured_rows(max(size, 2 * collected.bytes), len(homes), cells)
         self.used = Size(self.used.text + collected.bytes, self.used.memory + needed)
         if self.used.text > self.room.text:

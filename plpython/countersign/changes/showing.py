@@ -1,8 +1,9 @@
 """Turns what a dry run did into the fields of a preview, leaving out whatever the scope withholds."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from countersign.changes.action import action_of
 from countersign.changes.ledger import Counts
 from countersign.changes.naming import Naming, Sides
 from countersign.changes.perform import Outcome
-from countersign.changes.rows import Delta, Row, Values
+from countersign.changes.rows import Delta, Row, Values, samples
 from countersign.policy import limits
 from countersign.proposals import previews
 from countersign.statements.prepare import Statement
@@ -33,13 +34,16 @@ class Context:
         self._naming, self._room = Naming(call, self._sides.values()), _REST_BYTES * with_rest
 
     def fields(self, delta: Delta, changed: list[str]) -> Reply:
-        fields = self._naming.fields(self._sides[delta])
+        sides = self._sides[delta]
+        fields = self._naming.fields(sides)
         if delta.old and delta.new and self._room > 0:
-            in_edit = set(changed) - delta.differences.keys()  # The edit of a counter does not give its value.
-            names = [name for name in _visible(delta, list(delta.subject.by_name)) if name not in in_edit]
-            cells = _cells(delta.old.shown, delta.old_stand_ins, names) or {}
-            fields["rest"] = {name: abridged(cell, delta.old.shown_text(name)) for name, cell in cells.items()}
-            self._room -= len(msgspec.json.encode(fields["rest"]))
+            # The edit of a counter does not give its value.
+            names = [name for name in delta.sight.cells if name not in changed or name in delta.differences]
+            rest = _cells(delta.old.shown, delta.old_stand_ins, names) or {}
+            if (size := len(msgspec.json.encode(rest))) > _REST_CHARACTERS:
+                rest = {name: abridged(cell, delta.old.shown_text(name)) for name, cell in rest.items()}
+                size = len(msgspec.json.encode(rest))
+            fields["rest"], self._room = rest, self._room - size
         return fields
 
 
@@ -49,12 +53,18 @@ def abridged(cell: Any, text: str | None) -> Any:
 
 
 def _sides(delta: Delta) -> Sides:
-    names = _visible(delta, list(delta.subject.by_name))
+    names = delta.sight.cells
+    return Sides(
+        delta.subject, _known(delta.old, names, delta.old_stand_ins), _known(delta.new, names, delta.new_stand_ins)
+    )
 
-    def known(row: Row | None, stand_ins: dict[str, str]) -> Values | None:
-        return {name: row.shown_text(name) for name in names if name not in stand_ins} if row else None
 
-    return Sides(delta.subject, known(delta.old, delta.old_stand_ins), known(delta.new, delta.new_stand_ins))
+def _known(row: Row | None, names: dict[str, None], stand_ins: dict[str, str]) -> Values | None:
+    if row is None:
+        return None
+    if not (stand_ins or row.masked) and len(names) == len(row.values):
+        return row.values
+    return {name: row.shown_text(name) for name in names if name not in stand_ins}
 
 
 def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any], call: Call) -> Reply:
@@ -72,16 +82,17 @@ def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]
                         "no_where", f"Statement {number} has no WHERE: it reaches every row of {target.entry.name}."
                     )
                 )
+        verb_of = functools.cache(functools.partial(_verb, statement))
         for delta in effect.deltas:
             row = (delta, compare.changed(statement, delta))
             if delta.origin == "cascade":
                 cascaded[delta.event.upper(), delta.subject.name].append(row)
             elif delta.origin == "direct":
-                own.setdefault(_heading(statement, delta), []).append(row)
+                own.setdefault((verb_of(delta.subject.oid, delta.event), delta.subject.name), []).append(row)
         if not any(own.values()) and statement.targets:
             warnings.append(previews.warning("nothing_matches", f"Statement {number} matches no row."))
         for heading, rows in own.items():
-            assigned = {name for delta, _ in rows for name in compare.assigned(statement, delta)}
+            assigned = {name for d in samples(delta for delta, _ in rows) for name in compare.assigned(statement, d)}
             statements.append(section(number, *heading, rows, context, assigned))
         cascades += [section(number, *heading, rows, context) for heading, rows in cascaded.items()]
     count, action = outcome.row_count, action_of(outcome.statements)
@@ -101,10 +112,10 @@ def of_outcome(outcome: Outcome, expected_rows: int | None, undo: dict[str, Any]
     return shown | previews.labelled(action.details) if action else shown
 
 
-def _heading(statement: Statement, delta: Delta) -> tuple[str, str]:
-    targets = [target for target in statement.targets if target.entry.oid == delta.subject.oid]
-    verbs = [target.verb for target in targets if delta.event in target.events] + [target.verb for target in targets]
-    return verbs[0] if verbs else delta.event.upper(), delta.subject.name
+def _verb(statement: Statement, subject: int, event: str) -> str:
+    targets = [target for target in statement.targets if target.entry.oid == subject]
+    verbs = [target.verb for target in targets if event in target.events] + [target.verb for target in targets]
+    return verbs[0] if verbs else event.upper()
 
 
 def of_undo(
@@ -144,7 +155,7 @@ def _assemble(
         "triggers": triggers,
         "side_effects": of_side_effects(side_effects),
         "filled_at_confirm": sorted(
-            {f"{d.subject.name}.{name}" for d in deltas for name in _visible(d, d.written) if name in d.new_stand_ins}
+            {f"{d.subject.name}.{n}" for d in deltas for n in d.new_stand_ins if n in d.sight.cells and n in d.written}
         ),
     }
 
@@ -172,8 +183,8 @@ def section(
         if changed or delta.event != "update"
     ]
     # A reply is jsonb, which keeps no order among the cells of a row.
-    columns = _visible(shown[0][0], list(shown[0][0].subject.by_name)) if rows else []
-    counted = sorted({name for delta, _ in shown for name in _counters(delta)})
+    columns = list(shown[0][0].sight.cells) if rows else []
+    counted = sorted({name for delta, _ in shown if delta.differences for name in _counters(delta)})
     return {
         "statement": number,
         "verb": verb,
@@ -207,24 +218,28 @@ def _put_odd_rows_first(part: Reply) -> None:
 
 
 def _row(delta: Delta, changed: list[str]) -> Reply:
-    names = _visible(delta, changed if delta.event == "update" else list(delta.subject.by_name))
+    sight, (before, after) = delta.sight, delta.shown()
     first, stand_ins = (delta.old, delta.old_stand_ins) if delta.old else (delta.new, delta.new_stand_ins)
-    key = delta.subject.key if delta.key_is_visible else []
-    amounts = {name: f"{delta.differences[name]:+f}" for name in _counters(delta) if name in names}
-    before, after = delta.shown()
-    row = {
-        "key": dict.fromkeys(key) | (_cells(first.shown if first else None, stand_ins, key) or {}),
-        "before": _cells(before, delta.old_stand_ins, [name for name in names if name not in amounts]),
-        "after": _cells(after, delta.new_stand_ins | amounts, names),
+    assert first is not None
+    is_update = delta.event == "update"
+    old_names = new_names = sight.among(changed) if is_update else list(sight.cells)
+    new_stand_ins = delta.new_stand_ins
+    if delta.differences:
+        amounts = {name: f"{delta.differences[name]:+f}" for name in _counters(delta) if name in new_names}
+        old_names, new_stand_ins = [name for name in new_names if name not in amounts], new_stand_ins | amounts
+    row: Reply = {
+        "key": dict.fromkeys(sight.key) | (_cells(first.shown, stand_ins, sight.key) or {}),
+        "before": _cells(before, delta.old_stand_ins, old_names),
+        "after": _cells(after, new_stand_ins, new_names),
     }
-    if not key and delta.event == "update":
-        row["row"] = _cells(
-            first.shown if first else None, delta.old_stand_ins, _visible(delta, list(delta.subject.by_name))
-        )
-    return row | ({"new_row": delta.new_row} if delta.new_row and not delta.old else {})
+    if is_update and not sight.key:
+        row["row"] = _cells(first.shown, stand_ins, sight.cells)
+    if delta.new_row and not delta.old:
+        row["new_row"] = delta.new_row
+    return row
 
 
-def _cells(shown: dict[str, Any] | None, stand_ins: dict[str, str], names: list[str]) -> dict[str, Any] | None:
+def _cells(shown: dict[str, Any] | None, stand_ins: dict[str, str], names: Iterable[str]) -> dict[str, Any] | None:
     """A filled cell is left out: the dry run's value is not the one that will be saved."""
     if shown is None:
         return None
@@ -233,22 +248,19 @@ def _cells(shown: dict[str, Any] | None, stand_ins: dict[str, str], names: list[
     return {name: stand_ins.get(name) or shown[name] for name in names if stand_ins.get(name) != compare.FILLED}
 
 
-def _visible(delta: Delta, names: list[str]) -> list[str]:
-    """A virtual column has no value in a trigger, where the rows were captured."""
-    columns, visible = delta.table.by_name, set(delta.visible)
-    return [name for name in names if name in visible and not columns[name].virtual]
-
-
 def _counters(delta: Delta) -> list[str]:
     """Those that have moved. A masked one is left out, since its difference would tell its value."""
     return [name for name in delta.differences if delta.entry and name in delta.entry.read]
 
 
 def as_committed(delta: Delta) -> dict[str, Any]:
-    """A row for row_history and show_change. `closed` has the columns that are not readable, each with its mask."""
-    names = _visible(delta, delta.written if delta.old and delta.new else list(delta.subject.by_name))
-    before, after = (_cells(side, {}, names) for side in delta.shown())
-    # The snapshot holds every cell under its column's name, which a migration may one day give to a readable column.
-    read, masks = (delta.entry.read, delta.entry.masks) if delta.entry else ([], {})
-    closed = {name: masks.get(name) for name in delta.table.by_name if name not in read}
-    return {"verb": delta.event.upper(), "before": before, "after": after, "closed": closed}
+    """A row for row_history and show_change."""
+    sight, (before, after) = delta.sight, delta.shown()
+    names = sight.among(delta.written) if delta.old and delta.new else sight.cells
+    return {
+        "verb": delta.event.upper(),
+        "before": _cells(before, {}, names),
+        "after": _cells(after, {}, names),
+        # The snapshot holds every cell under its column's name, which a migration may give to a readable column.
+        "closed": sight.closed,
+    }

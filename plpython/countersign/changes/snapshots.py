@@ -17,7 +17,7 @@ from countersign.calls.tools import Reply
 from countersign.changes import compare, showing
 from countersign.changes.ledger import uncaptured
 from countersign.changes.perform import Outcome
-from countersign.changes.rows import Values
+from countersign.changes.rows import Values, samples
 from countersign.changes.run import Run
 from countersign.db.commands import BEGIN, Command, entry_point
 from countersign.db.model import Column
@@ -140,11 +140,9 @@ class Change:
 def take(outcome: Outcome, to_store: bool) -> Change:
     change = Change([], defaultdict(set), defaultdict(set), uncaptured(outcome.effects))
     for index, (statement, effect) in enumerate(zip(outcome.statements, outcome.effects, strict=True)):
-        for delta in effect.deltas:
+        for position, delta in enumerate(effect.deltas, len(change.snapshots)):
             old, new = delta.before, delta.after
-            snapshot = Snapshot(
-                len(change.snapshots), index, delta.table.oid, delta.subject.oid, delta.origin, old, new
-            )
+            snapshot = Snapshot(position, index, delta.table.oid, delta.subject.oid, delta.origin, old, new)
             if to_store and delta.origin != "trigger":
                 old_key, new_key = delta.key(delta.old), delta.key(delta.new)
                 snapshot.old_key, snapshot.new_key = old_key, new_key if new_key != old_key else None
@@ -152,16 +150,17 @@ def take(outcome: Outcome, to_store: bool) -> Change:
                     snapshot.shown = showing.as_committed(delta)
             if to_store and old and new:
                 snapshot.new_values = {name: new[name] for name in delta.written}
-            names = change.assigned[delta.table.oid]
-            if old and new and delta.origin != "trigger" and not names.issuperset(delta.written):
+            change.snapshots.append(snapshot)
+        for delta in samples(delta for delta in effect.deltas if delta.old and delta.new):
+            oid = delta.table.oid
+            if delta.origin != "trigger":
                 linked = {name for key in delta.table.foreign_keys for name in key.columns} if delta.cascaded else set()
                 own = (compare.assigned(statement, delta) | linked).intersection(delta.written)
                 # An action's source also mentions the columns that it only stamps, and those don't count as set.
-                names |= own if statement.targets else own - delta.new_stand_ins.keys()
-            if to_store and old and new:
-                change.counters[delta.table.oid].update(delta.differences)
-                change.clocks[delta.table.oid] |= compare.clock_cells(statement, delta)
-            change.snapshots.append(snapshot)
+                change.assigned[oid] |= own if statement.targets else own - delta.new_stand_ins.keys()
+            if to_store:
+                change.counters[oid].update(delta.differences)
+                change.clocks[oid] |= compare.clock_cells(statement, delta)
     return change
 
 

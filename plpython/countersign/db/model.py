@@ -1,6 +1,5 @@
 """Agents, scopes and tables as the SQL entry points describe them."""
 
-import re
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +10,6 @@ from countersign.db.quoting import identifier
 
 # Of the settings that ALTER ROLE gave the person, those that shape what a statement means. Custom ones count too.
 CARRIED_SETTINGS = {"timezone", "default_text_search_config", "lc_time", "lc_numeric", "search_path"}
-_SIMPLE_TYPE = re.compile(
-    r"smallint|integer|bigint|boolean|text|uuid|date"
-    r"|character( varying)?(\(\d+\))?|timestamp(\(\d\))? with(out)? time zone"
-)
 
 
 class Agent(msgspec.Struct, dict=True):
@@ -148,11 +143,6 @@ class Table(msgspec.Struct, dict=True):
     @cached_property
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
-
-    @cached_property
-    def intricate_columns(self) -> list[Column]:
-        """Those whose JSON form may lose some of the value."""
-        return [column for column in self.columns if not _SIMPLE_TYPE.fullmatch(column.type)]
 
     @property
     def own_rows(self) -> str:

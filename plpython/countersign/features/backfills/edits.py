@@ -19,7 +19,7 @@ def describe(delta: Delta, changed: list[str]) -> str:
     edits = [
         f"{name} {_edit(types[name], before[name], after[name]) if name in readable else 'changes'}"
         for name in changed
-        if name in delta.visible
+        if name in delta.sight.visible
     ]
     return ", ".join(edits) or ("a hidden column changes" if changed else "left as it is")
 

@@ -115,7 +115,8 @@ class Summary(msgspec.Struct):
         for table, events in outcome.side_effects.items():
             self.side_effects[table] = dict(Counter(self.side_effects.get(table, {})) + events)
         for delta in (delta for delta in outcome.deltas if delta.new_stand_ins):
-            self.filled.update(f"{delta.subject.name}.{name}" for name in delta.new_stand_ins if name in delta.visible)
+            filled = delta.new_stand_ins.keys() & delta.sight.visible
+            self.filled.update(f"{delta.subject.name}.{name}" for name in filled)
         self.warnings |= dict.fromkeys(masking.caveats(outcome.deltas), "masked")
         if self.undo["possible"]:
             lost = sorted({*self.undo["not_restored"], *terms.undo["not_restored"]})
