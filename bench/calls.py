@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from agentctl import database
-from bench import first_release
+from bench import first_release, floors
 from bench.rpc import Client
-from bench.shop import Shop, call, read, select, update, write
+from bench.shop import SCHEMA, Shop, call, read, select, update, write
 from bench.timing import Figure, Figures, medians
 
 _DBHUB = """
@@ -35,6 +35,13 @@ GRANT ALL ON parts_{count} TO alice;
 """
 
 
+def _floor(shop: Shop, name: str) -> str:
+    """The DSN of a shop that has floors.py in place of Countersign."""
+    dsn = shop.server.add_database(name)
+    shop.server.load(name, SCHEMA.encode() + floors.SCHEMA)
+    return dsn
+
+
 def mcp(shop: Shop) -> Figures:
     settings = shop.server.folder / "dbhub.toml"
     settings.write_text(_DBHUB.format(dsn=shop.server.dsn(shop.name, "alice")))
@@ -48,13 +55,15 @@ def mcp(shop: Shop) -> Figures:
         closing(Client(*peer, "--transport=stdio", f"--config={settings}")) as dbhub,
         closing(Client(*serve, shop.url)) as open_agent,
         closing(Client(*serve, shop.narrow_url)) as narrow_agent,
+        closing(Client(sys.executable, "-m", "bench.floors", _floor(shop, "read_floor"))) as floor,
     ):
-        callers = ((open_agent, "run_sql"), (narrow_agent, "run_sql"), (dbhub, "execute_sql"))
+        callers = ((open_agent, "run_sql"), (narrow_agent, "run_sql"), (floor, "run_sql"), (dbhub, "execute_sql"))
         for rows in (1, 500):
-            ours, narrow, theirs = medians(2000, *(partial(ask, *caller, rows) for caller in callers))
+            ours, narrow, least, theirs = medians(2000, *(partial(ask, *caller, rows) for caller in callers))
             work = f"{'One row' if rows == 1 else f'{rows} rows'} over MCP stdio, beside DBHub"
             yield Figure(work, ours, theirs, at_most=1, headline=work)
             yield Figure("the same with a hidden column and a row filter; beside ours", narrow, ours, at_most=1.5)
+            yield Figure("the floor; beside DBHub", least, theirs)
 
 
 def reads(shop: Shop) -> Figures:
@@ -83,19 +92,27 @@ def writes(shop: Shop) -> Figures:
         database.connect(shop.url) as bot,
         database.connect(stamped.url) as stamped_bot,
         database.connect(first_release.shop(shop.server)) as first_bot,
+        database.connect(_floor(shop, "write_floor")) as floor,
     ):
-        ours, slower, first = medians(300, *(partial(write, each, 1) for each in (bot, stamped_bot, first_bot)))
+        ours, slower, first, least = medians(
+            300,
+            *(partial(write, each, 1) for each in (bot, stamped_bot, first_bot)),
+            lambda: floors.write(floor, update(1)),
+        )
         work = "Change one row, beside the first release"
         yield Figure(work, ours, first, at_most=0.5, headline=work)
         yield Figure("the same on a table with a trigger; beside one without", slower, ours)
-        ours, slower, bare = medians(
+        yield Figure("the floor; beside the first release", least, first)
+        ours, slower, bare, least = medians(
             20,
             *(partial(write, each, 1000) for each in (bot, stamped_bot)),
             lambda: shop.admin.execute(update(1000).encode()),
+            lambda: floors.write(floor, update(1000)),
         )
         work = "Change 1,000 rows, beside the bare UPDATE"
         yield Figure(work, ours, bare, at_most=20, headline=work)
         yield Figure("the same on a table with a trigger; beside one without", slower, ours)
+        yield Figure("the floor; beside the bare UPDATE", least, bare)
 
 
 def partitions(shop: Shop) -> Figures:

@@ -32,6 +32,8 @@ INBOUND: Record = {
 }
 # Is called in place of a tool that does not exist, so that the engine logs the attempt.
 UNKNOWN: Record = identity.UNKNOWN.listing()
+_HAS_TEXT_READS = """SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
+                     WHERE proname = 'run_sql_text' AND pronamespace = pg_catalog.to_regnamespace('countersign'))"""
 
 
 class Line(Protocol):
@@ -81,14 +83,17 @@ class OwnLine:
     async def _find(self) -> "_SqlLine | _ServiceLine":
         async with self._finding:
             if self._line is None:
-                service = await asyncio.to_thread(self._locate)
-                self._line = _ServiceLine(service) if service else _SqlLine(self._pool)
+                found = await asyncio.to_thread(self._locate)
+                self._line = _ServiceLine(found) if isinstance(found, Client) else _SqlLine(self._pool, found)
             return self._line
 
-    def _locate(self) -> Client | None:
+    def _locate(self) -> Client | dict[str, str]:
+        """The service; or else the functions to call in place of some tools, which an older install lacks."""
         try:
             with database.connect(self._dsn) as connection:
-                return client.locate(connection, self._service_url)
+                if service := client.locate(connection, self._service_url):
+                    return service
+                return {"run_sql": "run_sql_text"} if database.value(connection, _HAS_TEXT_READS) else {}
         except psycopg.OperationalError as error:
             raise Unreachable(str(error).strip()) from None
         except NotSent as problem:
@@ -96,8 +101,8 @@ class OwnLine:
 
 
 class _SqlLine:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, pool: Pool, quicker: Mapping[str, str]) -> None:
+        self._pool, self._quicker = pool, quicker
 
     async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
         if tool is UNKNOWN:
@@ -114,8 +119,9 @@ class _SqlLine:
         return await self._send({"name": "log_bad_call"}, {"tool": tool["name"]})
 
     async def _send(self, tool: Record, values: dict[str, Any]) -> bytes:
+        query = _query(self._quicker.get(tool["name"], tool["name"]), tuple(values))
         try:
-            return await self._pool.fetch(_query(tool["name"], tuple(values)), tuple(values.values()))
+            return await self._pool.fetch(query, tuple(values.values()))
         except psycopg.errors.InsufficientPrivilege:
             raise Refusal(
                 "not_permitted",

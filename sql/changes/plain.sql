@@ -6,10 +6,12 @@ DECLARE
     -- The text of each value gives back that very value, whatever the settings.
     exact constant oid[] := '{bool, int2, int4, int8, numeric, text, varchar, bpchar, uuid, date, timestamp, timestamptz}'::regtype[];
     relation oid;
+    key text[];
     bound smallint[];
     plain text[];
 BEGIN
     FOREACH relation IN ARRAY tables LOOP
+        key := countersign_private.key_columns(relation);
         IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND NOT tgisinternal AND tgtype & 16 > 0
                                             AND tgfoid <> 'countersign_private.capture'::regproc)
            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated <> '')
@@ -20,7 +22,7 @@ BEGIN
                           indisunique OR NOT countersign_private.is_timeless(concat(indexprs, indpred))))
            -- The undo finds its rows by the key, as the person.
            OR EXISTS (SELECT FROM pg_attribute
-                      WHERE attrelid = relation AND attname = ANY (countersign_private.key_columns(relation))
+                      WHERE attrelid = relation AND attname = ANY (key)
                         AND (atttypid <> ALL (exact) OR (relation = tables[1] AND NOT has_column_privilege(person, relation, attnum, 'SELECT'))))
         THEN
             RETURN '{}';

@@ -27,7 +27,7 @@ BEGIN
             answer := NULL;
         END LOOP;
         answer := pg_catalog.format('{"row_count": %s, "truncated": %s, "rows": [%s]}', pg_catalog.cardinality(lines),
-                                    pg_catalog.to_json(answer IS NOT NULL), pg_catalog.array_to_string(lines, ','));
+                                    pg_catalog.to_json(answer IS NOT NULL), pg_catalog.array_to_string(lines, ', '));
     ELSIF mode OPERATOR(pg_catalog.=) 'value' THEN
         EXECUTE statement INTO answer;
     ELSIF mode OPERATOR(pg_catalog.=) 'analyse' THEN

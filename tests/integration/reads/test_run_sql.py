@@ -1,6 +1,8 @@
 from decimal import Decimal
 
+from agentctl.database import exact_loads
 from tests.harness import ok, refused
+from tests.hosts import in_database_only
 
 # Each must give what it gives directly.
 STANDARD_SYNTAX = [
@@ -89,6 +91,20 @@ def test_values_keep_every_digit(db):
     )
     assert reply["rows"] == [[0, 9007199254740993, Decimal("0.10000000000000000001"), "2 mons", "NaN", None, None]]
     assert [c["type"] for c in reply["columns"]][1:4] == ["bigint", "numeric", "interval"]
+
+
+@in_database_only("with a service, no tool is called by SQL")
+def test_a_reply_as_text_is_the_same_reply_of_the_same_call(db):
+    bot = db.bot()
+    for sql in (
+        "SELECT 0.10000000000000000001, 'é\"', 1e100::float8 FROM generate_series(1, 2)",
+        "TABLE pg_authid",
+        None,
+    ):
+        assert exact_loads(bot.run_sql_text(sql, "Why")) == bot.run_sql(sql, "Why")
+        as_text, as_jsonb = db.usage("tool, result, error_code, args_hash, client")[-2:]
+        assert as_text == as_jsonb
+    refused(exact_loads(db.login("carol").run_sql_text("SELECT 1")), "not_permitted")
 
 
 def test_columns_of_one_name_and_many_columns_keep_their_order(scoped):
