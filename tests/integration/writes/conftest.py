@@ -35,6 +35,16 @@ def round_trip(db, sql, repeatable=True):
     return change
 
 
+def with_captured_count(db, function, *arguments):
+    """The call's reply, and how many rows it captured in all its runs, as the sequence that numbers them tells."""
+    db.execute("ALTER SEQUENCE countersign.captured_rows_position_seq CACHE 1")
+    count = "SELECT last_value + is_called::int FROM countersign.captured_rows_position_seq"
+    before, reply = db.value(count), function(*arguments)
+    captured = db.value(count) - before
+    db.execute("ALTER SEQUENCE countersign.captured_rows_position_seq CACHE 1000")
+    return reply, captured
+
+
 def refused_undo(db, change, code="undo_conflict"):
     """Requires the undo to be refused, and to change nothing."""
     before = db.contents()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from countersign.db.quoting import literal
 from tests.generated import EXCLUDED, FILTER, GATE, HIDE, READ_ONLY, member_entry, some
 from tests.integration.writes.conftest import STAMP, trigger
-from tests.integration.writes.values import VALUES
+from tests.integration.writes.values import COMMON, VALUES
 
 # An agent may not name regclass. The preview is held against to_jsonb, which can't take every json value.
 CHOICES = {name: values for name, values in VALUES.items() if name != "regclass"} | {"json": VALUES["json"][:2]}
@@ -34,6 +34,7 @@ EXTRAS = [
     "echo text GENERATED ALWAYS AS (secret || '!') STORED",
 ]
 KEYS = ["PRIMARY KEY (id)", "PRIMARY KEY (id, n)", "UNIQUE (id)", "PRIMARY KEY (id) DEFERRABLE", None]
+SHAPES = ["update", "update", "update", "delete", "insert", "copy", "upsert", "merge", "move", "using"]
 REFERABLE = ("PRIMARY KEY (id)", "UNIQUE (id)")
 MEMBERS = {"plain": [], "partitioned": ["_low", "_high"], "inherited": ["_child"]}
 
@@ -117,11 +118,22 @@ def _table(chance, name, restricted):
     return table
 
 
+def _thin_out(chance, table):
+    table.extras = [extra for extra in table.extras if chance.random() < 0.1]
+    table.triggers = [name for name in table.triggers if chance.random() < 0.1]
+    if chance.random() < 0.8:
+        table.type = chance.choice(COMMON)
+
+
 class Schema:
     def __init__(self, chance):
         self.chance, restricted = chance, chance.random() < 0.7
         self.tables = tables = [_table(chance, f"t{number}", restricted) for number in range(chance.randint(1, 3))]
+        # So that a good part of the changes are plain, which skip a run, or miss being so by one thing.
+        self.is_sparse = chance.random() < 0.35
         for table in tables:
+            if self.is_sparse:
+                _thin_out(chance, table)
             table.parent = self.pick(*(other.name for other in tables if other.key in REFERABLE), None)
             timing = self.pick("", "INITIALLY DEFERRED")
             table.foreign_key = f"ON DELETE {self.pick(*ACTIONS)} ON UPDATE {self.pick(*ACTIONS)} {timing}"
@@ -148,6 +160,8 @@ class Schema:
         return self.chance.choice(options)
 
     def proposal(self):
+        if self.is_sparse and self.chance.random() < 0.7:
+            return self._statement("update")
         return "; ".join(self._statement() for _ in range(self.pick(1, 1, 2, 3)))
 
     def _value(self, table):
@@ -156,7 +170,7 @@ class Schema:
     def _row(self, table, number):
         return f"({number}, {self.pick(*IDS, 'NULL')}::int, {self.pick(0, 1)}, {self._value(table)})"
 
-    def _statement(self):
+    def _statement(self, shape=None):
         pick = self.pick
         table, number = pick(*self.tables), pick(*IDS)
         fresh = self.chance.randint(6, 30) if table.key else self.chance.randint(1, 7)
@@ -172,7 +186,7 @@ class Schema:
         )
         # An inheritance child does not get its parent's identity.
         insert = f"INSERT INTO {table.name} AS t (id, ref, n, v)"
-        shape = pick("update", "update", "update", "delete", "insert", "copy", "upsert", "merge", "move", "using")
+        shape = shape or pick(*SHAPES)
         copied = any(other.parent == table.name and "copy" in other.triggers for other in self.tables)
         if copied and self.chance.random() < 0.3:
             shape, setting = "update", "n = t.n + 1"

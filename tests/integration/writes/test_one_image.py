@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import ok
 from tests.integration.writes.conftest import round_trip, trigger
-from tests.integration.writes.values import TYPES, VALUES
+from tests.integration.writes.values import COMMON, TYPES, VALUES
 
 MORE = {
     "boolean": ["true"],
@@ -14,10 +14,6 @@ MORE = {
     "timestamptz": ["0044-03-15 12:00+00 BC", "2026-01-01 00:00:00.5-08"],
     "jsonb": ["[1e400]", '"1e999 -0"', '{"a": [-0.0, "\\u00e9\\n"]}', "true"],
 }
-COMMON = [
-    *("text", "char(4)", "varchar(4)", "boolean", "smallint", "bigint", "numeric", "numeric(6, 2)", "real", "float8"),
-    *("date", "timestamp", "timestamptz", "jsonb", "uuid"),
-]
 # Runs after the capture trigger, since triggers fire in the order of their names.
 WATCH = """IF (SELECT bool_or(old_json IS NOT NULL) FROM countersign.captured_rows) THEN
                INSERT INTO public.seen VALUES (1);

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import EVERYTHING, ok, refused
-from tests.integration.writes.conftest import trigger
+from tests.integration.writes.conftest import trigger, with_captured_count
 
 ITEM = "CREATE TABLE item (id int PRIMARY KEY, n int, note text); INSERT INTO item VALUES (1, 1, 'a'), (2, 2, 'b');"
 PARTS = """CREATE TABLE item (id int PRIMARY KEY, n int, note text) PARTITION BY RANGE (id);
@@ -13,13 +13,9 @@ ONLY_UP = "IF NEW.n < OLD.n THEN RAISE 'only up'; END IF; RETURN NEW;"
 
 
 def runs(db, bot, sql):
-    """How often the preview wrote, told by the sequence that numbers captured rows; and the preview."""
-    db.execute("ALTER SEQUENCE countersign.captured_rows_position_seq CACHE 1")
-    count = "SELECT last_value + is_called::int FROM countersign.captured_rows_position_seq"
-    before, preview = db.value(count), ok(bot.propose(sql))
-    taken = db.value(count) - before
-    db.execute("ALTER SEQUENCE countersign.captured_rows_position_seq CACHE 1000")
-    return taken // preview["row_count"], preview
+    """How often the preview wrote; and the preview."""
+    preview, captured = with_captured_count(db, bot.propose, sql)
+    return captured // ok(preview)["row_count"], preview
 
 
 @pytest.mark.parametrize("schema", [ITEM, PARTS, ITEM + "ALTER TABLE item ADD CHECK (n > 0); CREATE INDEX ON item (n)"])

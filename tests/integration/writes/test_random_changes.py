@@ -11,12 +11,14 @@ import pytest
 
 from tests.generated import LANGUAGES, Run, accepts, examples, policy_of, speaking
 from tests.harness import ok, refused
+from tests.integration.writes.conftest import with_captured_count
 from tests.integration.writes.random_changes import SECRET, Schema, with_filters
 from tests.integration.writes.values import SHOWN_AS_TEXT, TYPES
 
 CASES = examples(120)
 LENGTH = 10 if CASES < 1000 else 20
 EDITED = 777
+AFTER_ONE_RUN = "committed after one dry run, as plain"
 OWN_COLUMNS = ("id", "ref", "n", "v", "twice")
 CELL = "'{0}', CASE WHEN num_nonnulls({0}) = 1 THEN format('%s', {0}) END"
 
@@ -72,7 +74,8 @@ class Trial:
 
     def commit(self, sql):
         """Gives the change, or None if PostgreSQL or the policy refuses the SQL."""
-        before, change = self.texts(), self.call("propose", sql)
+        before = self.texts()
+        change, captured = with_captured_count(self.db, self.call, "propose", sql)
         if self.schema.may_refuse and not change["ok"] and change["error"]["code"] == "out_of_scope":
             assert without(self.texts(), set()) == without(before, set())
             self.tally["refused, as out of scope"] += 1
@@ -101,6 +104,7 @@ class Trial:
         assert without(after, filled) == without(expected, filled)
         assert applied(shown, before) == applied([], after)
         self.tally["committed" if change["row_count"] else "committed, with no row"] += 1
+        self.tally[AFTER_ONE_RUN] += 0 < captured == change["row_count"]
         return change | {"before": before, "after": after, "sql": sql}
 
     def undo_after_edit(self, change):
@@ -225,3 +229,4 @@ def test_random_changes(database, language):
             play(Trial(database, schema, run.tally), chance, run, steps)
     run.finish()
     assert run.tally["undone"] > run.done / 2 and run.tally["marked as not undoable"] < run.done / 20
+    assert 0 < run.tally[AFTER_ONE_RUN] < run.tally["committed"] / 2

@@ -65,5 +65,10 @@ VALUES = {
     "pair": ["(,)", '("",)', '("a ""b""","{1,NULL}")'],
     "pair[]": ['{"(,)",NULL}'],
 }
+# The types whose rows are captured as text alone.
+COMMON = [
+    *("text", "char(4)", "varchar(4)", "boolean", "smallint", "bigint", "numeric", "numeric(6, 2)", "real", "float8"),
+    *("date", "timestamp", "timestamptz", "jsonb", "uuid"),
+]
 # Those that a preview may show as their text, each with what to_jsonb makes of it.
 SHOWN_AS_TEXT = {"-0": 0, "null": None, "[0:1][-2:-1]={{1,2},{3,4}}": [[1, 2], [3, 4]]}
