@@ -7,6 +7,7 @@ from functools import partial
 
 from agentctl import database
 from agentctl.database import Connection
+from bench import floors
 from bench.shop import Shop
 from bench.timing import Figure, Figures, medians
 from devtools.server import Server
@@ -22,21 +23,24 @@ tables."public.*" = { insert = true, update = true, delete = true }
 
 def application(shop: Shop) -> Figures:
     server = shop.server
-    guarded, bare, control = databases = [server.add_database(name) for name in ("guarded", "bare", "control")]
+    databases = [server.add_database(name) for name in ("guarded", "bare", "control", "dormant")]
+    guarded, bare = databases[:2]
     for dsn in databases:
         server.program("pgbench", "--initialize", "--scale=5", dsn).check_returncode()
     server.execute("GRANT ALL ON ALL TABLES IN SCHEMA public TO alice", "guarded")
     guard(guarded, _POLICY, "pgbench_bot")
+    server.load("dormant", floors.DORMANT_TRIGGERS)
     for protocol in ("simple", "prepared"):
         # The difference is smaller than the machine's drift. So the turns are short, and come in every order.
         rates: dict[str, list[float]] = {dsn: [] for dsn in databases}
-        for order in list(itertools.permutations(databases)) * 12:
+        for order in list(itertools.permutations(databases)) * 3:
             for dsn in order:
                 rates[dsn].append(_throughput(server, dsn, protocol))
-        ours, theirs, again = (statistics.median(rates[dsn]) for dsn in (guarded, bare, control))
+        ours, theirs, again, least = (statistics.median(rates[dsn]) for dsn in databases)
         work = f"pgbench ({protocol}), beside no Countersign"
         yield Figure(work, ours, theirs, "tps", at_least=0.97, headline=work)
         yield Figure("the noise in that: no toolkit on either side", again, theirs, "tps")
+        yield Figure("the floor: triggers whose WHEN is false", least, theirs, "tps")
     with database.connect(guarded) as first, database.connect(bare) as second:
         for sql in ("UPDATE pgbench_accounts SET abalance = 1", "DELETE FROM pgbench_accounts"):
             ours, theirs = medians(7, *(partial(_try, connection, sql) for connection in (first, second)))

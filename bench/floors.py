@@ -65,6 +65,12 @@ BEGIN
     RETURN written = (SELECT images FROM preview WHERE preview.call = proposed);
 END $$;
 """
+# For pgbench's tables: the cheapest trigger that never fires.
+DORMANT_TRIGGERS = rb"""
+CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+SELECT format('CREATE TRIGGER dormant AFTER INSERT OR UPDATE OR DELETE ON %I FOR EACH ROW WHEN (false)'
+              ' EXECUTE FUNCTION nothing()', tablename) FROM pg_tables WHERE schemaname = 'public' \gexec
+"""
 
 
 def _logged(connection: Connection, function: str, *arguments: object) -> object:
