@@ -32,6 +32,7 @@ INBOUND: Record = {
 }
 # Is called in place of a tool that does not exist, so that the engine logs the attempt.
 UNKNOWN: Record = identity.UNKNOWN.listing()
+# An older install lacks the function.
 _HAS_TEXT_READS = """SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
                      WHERE proname = 'run_sql_text' AND pronamespace = pg_catalog.to_regnamespace('countersign'))"""
 
@@ -83,17 +84,15 @@ class OwnLine:
     async def _find(self) -> "_SqlLine | _ServiceLine":
         async with self._finding:
             if self._line is None:
-                found = await asyncio.to_thread(self._locate)
-                self._line = _ServiceLine(found) if isinstance(found, Client) else _SqlLine(self._pool, found)
+                self._line = await asyncio.to_thread(self._locate)
             return self._line
 
-    def _locate(self) -> Client | dict[str, str]:
-        """The service; or else the functions to call in place of some tools, which an older install lacks."""
+    def _locate(self) -> "_SqlLine | _ServiceLine":
         try:
             with database.connect(self._dsn) as connection:
                 if service := client.locate(connection, self._service_url):
-                    return service
-                return {"run_sql": "run_sql_text"} if database.value(connection, _HAS_TEXT_READS) else {}
+                    return _ServiceLine(service)
+                return _SqlLine(self._pool, database.value(connection, _HAS_TEXT_READS))
         except psycopg.OperationalError as error:
             raise Unreachable(str(error).strip()) from None
         except NotSent as problem:
@@ -101,8 +100,8 @@ class OwnLine:
 
 
 class _SqlLine:
-    def __init__(self, pool: Pool, quicker: Mapping[str, str]) -> None:
-        self._pool, self._quicker = pool, quicker
+    def __init__(self, pool: Pool, has_text_reads: bool) -> None:
+        self._pool, self._has_text_reads = pool, has_text_reads
 
     async def call(self, tool: Record, given: Mapping[str, Any]) -> bytes:
         if tool is UNKNOWN:
@@ -119,9 +118,9 @@ class _SqlLine:
         return await self._send({"name": "log_bad_call"}, {"tool": tool["name"]})
 
     async def _send(self, tool: Record, values: dict[str, Any]) -> bytes:
-        query = _query(self._quicker.get(tool["name"], tool["name"]), tuple(values))
+        function = "run_sql_text" if tool["name"] == "run_sql" and self._has_text_reads else tool["name"]
         try:
-            return await self._pool.fetch(query, tuple(values.values()))
+            return await self._pool.fetch(_query(function, tuple(values)), tuple(values.values()))
         except psycopg.errors.InsufficientPrivilege:
             raise Refusal(
                 "not_permitted",

@@ -67,7 +67,7 @@ DECLARE
     before_json text;
     after_json text;
 BEGIN
-    -- The engine lists the tables whose JSON it can make from the text (changes/cells.py), which halves the time.
+    -- The engine lists the tables whose JSON it can make from the text (changes/cells.py), which is quicker.
     IF NOT as_is OR strpos(current_setting('countersign.text_suffices', true),
                            '<' || coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID)::text || '>') > 0 IS NOT TRUE THEN
         BEGIN

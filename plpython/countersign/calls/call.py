@@ -87,9 +87,9 @@ class Call:
         agent = self.agent
         return use_runner(f"run_as_scope_{agent.id}", agent.scope_oid or 0, mode, agent.search_path, sql, 0, 0)
 
-    def tables(self, oids: list[int], after: Sequence[Command[object]] = ()) -> list[tuple[Table, Entry | None]]:
+    def tables(self, oids: list[int]) -> list[tuple[Table, Entry | None]]:
         """Those of the tables that still exist, each with its entry in the scope."""
-        return self.worker.ask(shapes(oids, self.agent.id, self.agent.person_oid), after=after)
+        return self.ask(shapes(oids, self.agent.id, self.agent.person_oid))
 
     def completion(self, refusal: Refusal | None = None) -> Command[None]:
         """The command that completes the usage row."""

@@ -2,7 +2,6 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,7 @@ from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
 from countersign.changes import cells, masking
 from countersign.changes.rows import Delta, Row, is_move, net, note_access, read_image, share_sights
-from countersign.db.commands import Command, entry_point
+from countersign.db.commands import entry_point
 from countersign.db.model import Entry, Table
 
 Counts = dict[str, Counter[str]]  # table name, event
@@ -94,14 +93,12 @@ class Ledger:
         self._counted: dict[int, Counter[str]] = {}
         self._elsewhere = call.ask(writes_elsewhere(used_sequence=False))
 
-    def load(self, oids: set[int], after: Sequence[Command[object]] = ()) -> None:
-        """The commands in `after` are sent first, in any case."""
+    def load(self, oids: set[int]) -> None:
         while missing := list(oids - self._tables.keys()):
-            found, after = self.call.tables(missing, after), ()
+            found = self.call.tables(missing)
             self._tables |= {table.oid: (table, entry) for table, entry in found}
             self._forms |= {table.oid: cells.Forms(table) for table, _ in found}
             oids = {oid for table, _ in found for oid in table.lineage}
-        self.call.worker.send(*after)
 
     def text_suffices(self) -> str:
         """The loaded tables whose rows need not be captured as JSON too, as capture() in SQL reads them."""

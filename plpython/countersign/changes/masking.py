@@ -2,9 +2,8 @@
 
 from countersign.calls.call import Call
 from countersign.calls.refusals import Refusal
-from countersign.changes.rows import Delta, Row
+from countersign.changes.rows import Delta
 from countersign.db.commands import entry_point
-from countersign.db.model import Entry
 from countersign.statements.rewrite_masks import looks_masked
 
 
@@ -27,21 +26,18 @@ def mask_rows(call: Call, deltas: list[Delta]) -> None:
 
 def caveats(deltas: list[Delta]) -> list[str]:
     """Two values can have the same mask, so the rows alone may not show that one was replaced."""
-    updates = (delta for delta in deltas if delta.old and delta.new and delta.new.masked)
+    updates = (delta for delta in deltas if delta.old and delta.new)
     changed = {f"{d.subject.name}.{name}" for d in updates for name in d.written if d.new and name in d.new.masked}
     return [
         f"{name} gets new values, which are shown only masked. The SQL has them in full." for name in sorted(changed)
     ]
 
 
-def refuse_stored_masks(deltas: list[Delta]) -> None:
+def refuse_stored_masks(delta: Delta) -> None:
     """`SET email = lower(email)` reads the masked value, and would put it in the place of the real one."""
-    for delta in deltas:
-        if delta.entry and delta.new and delta.new.masked and delta.origin == "direct":
-            _refuse_stored_mask(delta, delta.new, delta.entry)
-
-
-def _refuse_stored_mask(delta: Delta, new: Row, entry: Entry) -> None:
+    new, entry = delta.new, delta.entry
+    if not (new and entry) or delta.origin != "direct":
+        return
     for name in set(delta.written).intersection(new.masked):
         value = new.values[name] or ""
         if looks_masked(value, entry.masks[name]) or (delta.old and value == delta.old.masked[name]):

@@ -88,7 +88,8 @@ def perform(run: Run, statements: list[Statement]) -> Outcome:
         if not isinstance(statement, Action):
             for delta in samples(effect.deltas):
                 _check_scope(delta, targets)
-            masking.refuse_stored_masks(effect.deltas)
+            for delta in effect.deltas:
+                masking.refuse_stored_masks(delta)
             if effect.uncaptured and statement.calls_volatile_functions:
                 raise _function_wrote(next(iter(effect.uncaptured)))
     outcome = Outcome(statements, effects, run.fired_triggers(effects))

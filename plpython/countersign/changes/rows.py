@@ -1,6 +1,5 @@
 """Captured rows, and the netting of a statement's many writes into one before and after for each row."""
 
-import itertools
 import re
 from collections.abc import Collection, Hashable, Iterable
 from decimal import Decimal
@@ -160,10 +159,13 @@ class Delta(msgspec.Struct, eq=False, gc=False):
 
 
 def share_sights(deltas: list[Delta]) -> None:
-    """For rows that have been masked."""
-    for earlier, delta in itertools.pairwise(deltas):
-        if delta.entry is earlier.entry and delta.table is earlier.table and delta.subject is earlier.subject:
-            delta._sight = earlier.sight
+    """Gives the rows that were reached in one way the same sight. mask_rows() must have been called on them."""
+    sights: dict[tuple[int, int, int], Sight] = {}
+    for delta in deltas:
+        way = (id(delta.entry), delta.table.oid, delta.subject.oid)
+        if way not in sights:
+            sights[way] = delta.sight
+        delta._sight = sights[way]
 
 
 def samples(deltas: Iterable[Delta]) -> Collection[Delta]:

@@ -64,7 +64,8 @@ class Run(Ledger):
         """Watched rows must be ones that the agent may see; or, with `withhold`, the others lose their cells."""
         used = self.used
         if checks:  # They lock the targets, which then stay as they are loaded.
-            self.load(set(targets), after=checks)
+            self.call.worker.send(*checks, seconds=math.inf)
+            self.load(set(targets))
         effect = self._execute(sql, targets)
         rows = [delta for delta in effect.deltas if watched(delta)]
         unseen: set[Place] = set()

@@ -34,8 +34,7 @@ class Context:
         self._naming, self._room = Naming(call, self._sides.values()), _REST_BYTES * with_rest
 
     def fields(self, delta: Delta, changed: list[str]) -> Reply:
-        sides = self._sides[delta]
-        fields = self._naming.fields(sides)
+        fields = self._naming.fields(self._sides[delta])
         if delta.old and delta.new and self._room > 0:
             # The edit of a counter does not give its value.
             names = [name for name in delta.sight.cells if name not in changed or name in delta.differences]

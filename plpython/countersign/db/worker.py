@@ -95,15 +95,8 @@ class Worker:
             self._connection.finish()
         self._connection = None
 
-    def ask(
-        self,
-        command: Command[Answer],
-        seconds: float = _USUAL_SECONDS,
-        watch: Watch = Watch.ALL,
-        after: Sequence[Command[object]] = (),
-    ) -> Answer:
-        """The commands in `after` go first, in the same round trip."""
-        result = self.send(*after, command, seconds=seconds, watch=watch)[-1]
+    def ask(self, command: Command[Answer], seconds: float = _USUAL_SECONDS, watch: Watch = Watch.ALL) -> Answer:
+        (result,) = self.send(command, seconds=seconds, watch=watch)
         return command.read(result.get_value(0, 0) if result.ntuples else None)
 
     def limit_memory(self, megabytes: int) -> None:
